@@ -1,0 +1,1 @@
+"""A worker fleet for model requests, on Celery and Redis."""

@@ -1,0 +1,1 @@
+"""Pure: validators, and weighing several models' answers."""

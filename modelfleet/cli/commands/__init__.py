@@ -1,0 +1,1 @@
+"""One module per command. Its docstring is its help, and `command` is its entry point."""

@@ -1,0 +1,47 @@
+"""The `modelfleet` command."""
+
+import ast
+import importlib
+from pathlib import Path
+
+import click
+
+from modelfleet.domain.errors import FleetError
+
+_COMMANDS = Path(__file__).with_name("commands")
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, so that start-up and `--help` stay quick."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(path.stem.replace("_", "-") for path in _COMMANDS.glob("[!_]*.py"))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        module = importlib.import_module(f"modelfleet.cli.commands.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        command.help = module.__doc__
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, _summary(name)) for name in self.list_commands(ctx)])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except FleetError as error:
+            raise click.ClickException(error.message) from None
+
+
+def _summary(name: str) -> str:
+    source = (_COMMANDS / f"{name.replace('-', '_')}.py").read_text(encoding="utf-8")
+    return (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="modelfleet")
+def main() -> None:
+    """A worker fleet for model requests. Start with `modelfleet init`, then `modelfleet up`."""

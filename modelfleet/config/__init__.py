@@ -1,0 +1,1 @@
+"""From fleet.toml to validated, frozen settings."""

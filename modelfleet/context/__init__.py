@@ -1,0 +1,1 @@
+"""Pure: documents, classification rules, sections and redaction."""

@@ -1,0 +1,1 @@
+"""Approvals, manifests, permits and dispatch: the only way to a cloud endpoint."""

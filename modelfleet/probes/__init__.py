@@ -1,0 +1,1 @@
+"""Evidence about a host and its runtimes."""

@@ -1,0 +1,1 @@
+"""Model records, health, qualification and certification."""

@@ -1,0 +1,1 @@
+"""Pure: requirements, admission, plans, exact cost, selection and explanation."""

@@ -1,0 +1,1 @@
+"""All Redis keys and Lua, and the sealing of content."""

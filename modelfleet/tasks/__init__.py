@@ -1,0 +1,1 @@
+"""What Celery tasks do: load, call the pure core, store."""

@@ -1,0 +1,1 @@
+"""Logs, spans and metrics, from allow-listed fields only."""

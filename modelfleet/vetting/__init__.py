@@ -1,0 +1,1 @@
+"""Pure: classes, answer comparison, the sequential test and the next routing plan."""
