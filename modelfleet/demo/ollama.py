@@ -1,20 +1,19 @@
 """A private Ollama server on loopback, with models from Hugging Face kept in the user's cache."""
 
-import fcntl
 import os
 import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
 from modelfleet.domain.errors import FleetError
-from modelfleet.workers.install import cache_folder, install
+from modelfleet.workers.install import cache_folder, exclusive, install
 from modelfleet.workers.processes import die_with_parent, free_port
 
 SMALL = "smollm2:135m"
@@ -38,8 +37,7 @@ class Ollama:
 
     def provide(self, model: str) -> None:
         """Download and import SMALL or LARGE, unless an earlier run has."""
-        with (cache_folder() / "ollama.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with exclusive(cache_folder() / "ollama"):
             if self._run("show", model).returncode == 0:
                 return
             with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
@@ -67,24 +65,23 @@ def ollama_server(log: Path, **settings: str) -> Iterator[Ollama]:
         "HOME": str(home),
         "OLLAMA_HOST": url,
         "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_NOPRUNE": "1",  # another server may be importing into the same cache
         "OLLAMA_KEEP_ALIVE": "-1",
     } | settings
-    with log.open("ab") as output:
-        server = subprocess.Popen(
-            [program, "serve"],
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            preexec_fn=die_with_parent(),
-        )
-    try:
-        _await_answer(url, server, log)
+    with ExitStack() as stack:
+        # A server that starts deletes the files of no model, such as those that another is importing.
+        with exclusive(home), log.open("ab") as output:
+            server = subprocess.Popen(
+                [program, "serve"],
+                env=environment,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=die_with_parent(),
+            )
+            stack.enter_context(server)
+            stack.callback(server.terminate)
+            _await_answer(url, server, log)
         yield Ollama(url, program, environment)
-    finally:
-        server.terminate()
-        server.wait()
 
 
 def _await_answer(url: str, server: subprocess.Popen[bytes], log: Path) -> None:

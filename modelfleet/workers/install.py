@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -17,13 +19,20 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("modelfleet", ensure_exists=True)
 
 
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Wait until no other process is changing this part of the cache."""
+    with Path(f"{folder}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def install(program: str, spec: str) -> Path:
     """The path of `program`, from the conda-forge package that `spec` matches. Downloads only the first time."""
     prefix = cache_folder() / "programs" / program
     prefix.parent.mkdir(exist_ok=True)
     complete = prefix / ".complete"
-    with prefix.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with exclusive(prefix):
         if not complete.exists():
             print(f"Installing {program} from conda-forge into {prefix}", file=sys.stderr, flush=True)
             shutil.rmtree(prefix, ignore_errors=True)

@@ -1,11 +1,15 @@
-"""What starting other processes takes."""
+"""What starting a process, and knowing that it lives, takes."""
 
 import ctypes
+import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
+HEARTBEAT = "MODELFLEET_HEARTBEAT"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -20,3 +24,13 @@ def die_with_parent(death: signal.Signals = signal.SIGTERM) -> Callable[[], obje
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
+
+
+def beat() -> None:
+    """Show whoever supervises this worker that it still turns: a process can live on without consuming."""
+    if path := os.environ.get(HEARTBEAT):
+        with suppress(OSError):  # a full disk must not stop the work
+            Path(path).touch()
+    if address := os.environ.get("NOTIFY_SOCKET"):  # systemd's watchdog
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
+            notify.sendto(b"WATCHDOG=1", socket.MSG_DONTWAIT, address)

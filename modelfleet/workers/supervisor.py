@@ -6,13 +6,15 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from setproctitle import setproctitle
 
 from modelfleet.domain.errors import FleetError
-from modelfleet.workers.processes import die_with_parent
+from modelfleet.workers.processes import HEARTBEAT, die_with_parent
 
 _FORK = multiprocessing.get_context("fork")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -26,6 +28,9 @@ class Child:
     name: str
     run: Callable[[], object]
     withheld: frozenset[str] = frozenset()  # environment variables that are not its business
+    heartbeat: Path | None = None  # a file that it touches for as long as it works
+    patience: float = 30  # seconds without a beat after which it is killed
+    beaten: tuple[float, float] = (0, 0)  # the file's time, and when that was first seen
     process: BaseProcess | None = None
     started: float = 0
     due: float = 0  # when it is next started
@@ -44,6 +49,16 @@ class Child:
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         self.started = time.monotonic()
+        self.beaten = (0, self.started)
+
+    def silent(self, now: float) -> bool:
+        if not self.heartbeat:
+            return False
+        # Timed on our own clock, so that a laptop's sleep is not taken for silence.
+        with suppress(FileNotFoundError):
+            if (touched := self.heartbeat.stat().st_mtime) != self.beaten[0]:
+                self.beaten = (touched, now)
+        return now - self.beaten[1] > self.patience
 
     def send(self, number: signal.Signals) -> None:
         if pid := self.pid:
@@ -57,6 +72,7 @@ class Child:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         for name in self.withheld:
             os.environ.pop(name, None)
+        os.environ[HEARTBEAT] = str(self.heartbeat or "")
         setproctitle(f"modelfleet {self.name}")
         try:
             self.run()
@@ -86,6 +102,10 @@ class Supervisor:
         end = time.monotonic() + seconds
         while not self.stopping and (now := time.monotonic()) < end:
             for child in self.children.values():
+                if child.pid and child.silent(now):
+                    self._say(f"{child.name} has been silent for {child.patience:g} s. Killing it")
+                    child.send(signal.SIGKILL)
+                    child.beaten = (child.beaten[0], now)
                 if child.process and not child.pid:
                     self._say(f"{child.name} ended ({_fate(child.process)}). Starting it again")
                     steady = now - child.started > _STEADY_SECONDS
