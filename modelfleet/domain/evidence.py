@@ -1,9 +1,13 @@
 """What the fleet currently knows about each model. None means unknown, never zero."""
 
+from typing import Literal, TypeAlias
+
 from msgspec import Struct
 
 from modelfleet.domain.jobs import Kind
 from modelfleet.domain.plans import Trigger
+
+Accelerator: TypeAlias = Literal["cuda", "rocm", "metal", "vulkan", "directml", "cpu"]
 
 # Starts every prompt of the automatic qualification, so that a runtime's log tells them from real traffic.
 PROBE_MARK = "[modelfleet probe "
@@ -11,6 +15,10 @@ PROBE_MARK = "[modelfleet probe "
 PENDING = "qualification_pending"
 # A model that is held back for one of these still runs qualification jobs, by which a person decides on it.
 ON_TRIAL = frozenset({"weights_changed", "degraded"})
+
+
+class Declined(Exception):
+    """A host took an attempt that it can no longer run. Nothing was sent, so it can be planned again as it was."""
 
 
 class RuntimeFacts(Struct, frozen=True, omit_defaults=True):
