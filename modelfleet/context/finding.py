@@ -1,0 +1,54 @@
+"""Finding what a `Finder` names in a text, and redacting it."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from modelfleet.config.documents import Finder
+from modelfleet.context.detectors import DETECTORS, PERSONAL
+
+_INVISIBLE = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2064\ufeff]")
+
+
+def plain(text: str) -> str:
+    """Without the invisible and look-alike characters that pasted text brings, and that would hide a match."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+
+
+def first_found(finder: Finder, text: str) -> str | None:
+    """The kind of the first thing found, never the thing itself."""
+    return next((kind for _, _, kind in _spans(finder, plain(text))), None)
+
+
+def redact(finder: Finder, text: str) -> str:
+    """Equal finds get the same placeholder, such as [EMAIL 2], so that the text keeps its sense."""
+    text = plain(text)
+    placeholders: dict[str, str] = {}
+    pieces = []
+    done = 0
+    for start, end, kind in sorted(_spans(finder, text), key=lambda span: (span[0], -span[1])):
+        if start >= done:
+            placeholder = f"[{kind.upper()} {len(placeholders) + 1}]"
+            pieces += [text[done:start], placeholders.setdefault(text[start:end].casefold(), placeholder)]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def _spans(finder: Finder, text: str) -> Iterator[tuple[int, int, str]]:
+    if finder.words:
+        yield from ((*found.span(), "name") for found in _any_of(finder.words).finditer(text))
+    for pattern in finder.patterns:
+        yield from ((*found.span(), "term") for found in re.finditer(pattern, text) if found[0])
+    for given in finder.detect:
+        for name in PERSONAL if given == "personal" else (given,):
+            yield from ((start, end, name) for start, end in DETECTORS[name](text, finder.regions))
+
+
+@functools.lru_cache(maxsize=256)
+def _any_of(words: tuple[str, ...]) -> re.Pattern[str]:
+    """Also inside host names and identifiers ("acme-db", "acme_prod2"), and across a line break."""
+    spelt = (r"[\s_-]*".join(map(re.escape, plain(word).split())) for word in sorted(words, key=len, reverse=True))
+    # Scripts without spaces have no word edges, so only letters that come before U+0E00 continue a word.
+    letter = r"[^\W\d_\u0e00-\U0010ffff]"
+    return re.compile(rf"(?<!{letter})(?:{'|'.join(spelt)})(?!{letter})", re.IGNORECASE)
