@@ -58,7 +58,8 @@ def _validate(examiner: Examiner, answer: Artifact, proposal: Proposal) -> Concl
     faults = [] if choices else ["it is empty"]
     cited: list[Json] = []
     for choice in choices:
-        evidence = sources and Evidence(sources, choice["message"].get("content") or "", proposal.citations)
+        text = choice["message"].get("content") or ""
+        evidence = Evidence(sources, text, proposal.citations) if sources else None
         faults += examiner.faults(choice["message"], evidence)
         cited += evidence.references if evidence else ()
     if faults:
@@ -100,6 +101,7 @@ def _aggregate(node: Node, examiner: Examiner, inputs: Sequence[Artifact]) -> Co
     consult = examiner.route.consult
     proposals = {given.model or "": given.proposal for given in inputs if given.proposal}
     opinions = [consultation.read_opinion(examiner, model, proposal) for model, proposal in proposals.items()]
+    reasons: dict[str, tuple[str, ...]]
     reasons = dict.fromkeys(consult.models if consult else (), ("it was not eligible for this job",))
     reasons |= {given.model or "": given.reasons[:1] or ("it did not answer",) for given in inputs}
     reasons |= {opinion.model: tuple(opinion.faults[:_MOST_REASONS]) for opinion in opinions}
@@ -114,7 +116,7 @@ def _aggregate(node: Node, examiner: Examiner, inputs: Sequence[Artifact]) -> Co
 
 
 def _arbitrate(examiner: Examiner, aggregate: Proposal, reply: Artifact | None) -> Artifact:
-    arbiter = examiner.route.consult and examiner.route.consult.arbiter
+    arbiter = examiner.route.consult.arbiter if examiner.route.consult else None
     report = consultation.arbitrated(aggregate.response["fleet"]["consultation"], arbiter, reply)
     if examiner.forbids(report["arbiter"]["reason"]):
         report["arbiter"]["reason"] = "Withheld: it holds something that is forbidden."
