@@ -1,7 +1,6 @@
 """The gate: the only way to a cloud endpoint."""
 
 import contextlib
-import time
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeAlias, TypeVar
 
@@ -23,7 +22,7 @@ _MESSAGES: dict[Reason, str] = {
     "forged": "the permit is not signed with a key that this worker knows. Issue the cloud worker's keys again",
     "other_attempt": "the permit is for another attempt",
     "other_endpoint": "the permit is for another endpoint",
-    "expired": "the permit has expired. Check the clocks with `modelfleet doctor`",
+    "expired": "the permit has expired",
     "undeclared_part": "the parts are not those of the manifest",
     "changed": "the bytes are not those of the manifest",
     "spent": "the permit has been used or withdrawn",
@@ -56,18 +55,18 @@ async def dispatch(
     path: str,
     body: bytes,
     consume: Callable[[str], Awaitable[bool]],
-    send: Callable[[], Awaitable[T]],
+    send: Callable[[str, bytes], Awaitable[T]],
 ) -> T:
-    """Check, consume the permit, and only then send. `consume` is true once for a permit. Raises Refusal."""
+    """Check, consume the permit, and only then send what was checked. `consume` is true once. Raises Refusal."""
     try:
-        reason = _fault(secrets, pass_, (attempt, node_id), model_name, model, parts_of(path, body), time.time())
+        reason = _fault(secrets, pass_, (attempt, node_id), model_name, model, parts_of(path, body), store.now())
         if reason is None and not await consume(pass_.permit.id):
             reason = "spent"
     except Exception as error:
         logs.failure("gate_failed", error, attempt=attempt)
         reason = "error"
     if reason is None:
-        return await send()
+        return await send(path, body)
     logs.event("dispatch_refused", attempt=attempt, model=model_name, code=reason)
     # A store that is down must not turn a refusal into anything else. The line above still records it.
     with contextlib.suppress(Exception):

@@ -4,6 +4,7 @@ import hashlib
 
 from msgspec import Struct
 
+from modelfleet.config.routes import RouteSettings
 from modelfleet.domain.plans import Node
 
 # Above anything that a provider takes, and low enough that hashing never stalls a worker for long.
@@ -13,7 +14,7 @@ TOTAL_CAP = PART_CAP + 2**12
 
 class Part(Struct, frozen=True):
     name: str
-    scopes: tuple[str, ...]
+    scope: str  # what it holds, in words from fleet.toml alone
     size: int
     digest: str  # salted, so that it confirms no guess at the content
 
@@ -24,14 +25,12 @@ def digest_of(salt: bytes, data: bytes) -> str:
     return digest.hexdigest()
 
 
-def part_of(name: str, scopes: tuple[str, ...], data: bytes, salt: bytes) -> Part:
-    return Part(name, scopes, len(data), digest_of(salt, data))
+def part_of(name: str, scope: str, data: bytes, salt: bytes) -> Part:
+    return Part(name, scope, len(data), digest_of(salt, data))
 
 
-def scopes_of(node: Node) -> tuple[str, ...]:
-    """The kinds of content that a node is sent. `answers` are made along the way, by earlier nodes."""
-    given = f"release:{node.release}" if node.release else "request"
-    return (given,) if node.step == "answer" else (given, "answers")
+def scope_of(node: Node, route: RouteSettings | None) -> str:
+    return route.scope(node.step, node.model, node.release) if route else "the messages"
 
 
 def within_caps(parts: dict[str, bytes]) -> bool:

@@ -7,13 +7,18 @@ import msgspec
 from msgspec import Struct
 
 from modelfleet.config.models import ModelSettings
+from modelfleet.config.routes import RouteSettings
+from modelfleet.config.settings import Settings
 from modelfleet.domain.errors import FleetError
+from modelfleet.domain.jobs import Job
 from modelfleet.domain.plans import Node
-from modelfleet.domain.privacy import BOUNDARY_OF, Classification
-from modelfleet.gate.manifests import PART_CAP, Part, part_of, scopes_of, within_caps
+from modelfleet.domain.privacy import BOUNDARY_OF
+from modelfleet.gate.manifests import PART_CAP, Part, part_of, scope_of, within_caps
+from modelfleet.store.approvals import read_challenges
+from modelfleet.store.record import JobRecord
 from modelfleet.store.secrets import Secrets
 
-LIFETIME = 600.0  # seconds
+LIFETIME = 120.0  # seconds; the sweep has a permit that is left waiting replaced well before
 
 
 class Permit(Struct, frozen=True, array_like=True):
@@ -58,27 +63,38 @@ def signed_bytes(permit: Permit) -> bytes:
 
 def issue(
     secrets: Secrets,
+    record: JobRecord,
+    settings: Settings,
     *,
     attempt: str,
     node: Node,
-    model: ModelSettings,
     path: str,
     body: bytes,
-    classification: Classification,
     now: float,
 ) -> Pass:
-    """Raises FleetError for content that may not leave, whatever the plan says."""
-    if not (node.model and node.cloud and model.cloud):
-        raise FleetError("dispatch_refused", "The plan did not allow for a cloud call at this step.")
-    if BOUNDARY_OF[classification] != "cloud" and not node.release:
-        raise FleetError("dispatch_refused", f"Content that is {classification} may not leave the fleet.")
+    """Raises FleetError for bytes that may not leave, whatever the plan says: settings may have changed since."""
+    route, model = settings.routes.get(record.job.route), settings.models.get(node.model or "")
+    if not (node.model and node.cloud and model and model.cloud):
+        raise FleetError("dispatch_refused", "The plan does not allow for a cloud call at this step.")
+    if not _may_leave(record.job, route, node):
+        raise FleetError("dispatch_refused", "This job's content may not leave the fleet.")
+    scope = scope_of(node, route)
+    for challenge in read_challenges(record.challenges):
+        if challenge.subject == "cloud" and not challenge.covers(node.id, model.url, scope):
+            raise FleetError("dispatch_refused", "Since the approval, this step's endpoint or scope has changed.")
     parts = parts_of(path, body)
     if not within_caps(parts):
         raise FleetError("request_too_large", f"A request to a cloud model may hold {PART_CAP >> 20} MiB at most.")
     noise = os.urandom(32)
-    salt, scopes = noise[:16], scopes_of(node)
-    manifest = Manifest(salt, tuple([part_of(name, scopes, data, salt) for name, data in parts.items()]))
-    permit = Permit(
-        noise[16:].hex(), attempt, node.id, node.model, endpoint_of(model), now + LIFETIME, fingerprint(manifest)
-    )
+    salt, permit_id = noise[:16], noise[16:].hex()
+    manifest = Manifest(salt, tuple([part_of(name, scope, data, salt) for name, data in parts.items()]))
+    permit = Permit(permit_id, attempt, node.id, node.model, endpoint_of(model), now + LIFETIME, fingerprint(manifest))
     return Pass(manifest, permit, secrets.sign_permit(signed_bytes(permit)))
+
+
+def _may_leave(job: Job, route: RouteSettings | None, node: Node) -> bool:
+    if node.release:
+        return job.boundary != "device" and route is not None and node.release in route.releases
+    if job.route and (route is None or route.boundary != "cloud"):
+        return False
+    return job.boundary == BOUNDARY_OF[job.classification] == "cloud"

@@ -36,7 +36,7 @@ def create(files: SecretFiles, host: str) -> None:
     draft = SecretFiles(Path(tempfile.mkdtemp(dir=files.path.parent)))
     for name in SHARED:
         _store(draft, name, [_fresh()])
-    renew_admin_key(draft)
+    rotate_admin_key(draft)
     enrol(draft, host, draft)
     try:
         draft.path.rename(files.path)
@@ -46,7 +46,7 @@ def create(files: SecretFiles, host: str) -> None:
             raise
 
 
-def renew_admin_key(files: SecretFiles) -> None:
+def rotate_admin_key(files: SecretFiles) -> None:
     files.write("admin-key", f"mf-{secrets.token_urlsafe(32)}\n".encode())
 
 

@@ -10,9 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from modelfleet.domain.errors import FleetError
+from modelfleet.domain.jobs import Json
 
 T = TypeVar("T")
 _HOST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_KEY_FILE = re.compile(r"content|outgoing|(signing|operator)(\.pub)?|hosts/.+/(device|host)")
 
 
 class Version(Struct, frozen=True):
@@ -81,6 +83,20 @@ class SecretFiles:
     def versions(self, name: str) -> list[Version]:
         stored = self.decode(name, _Versions)
         return stored.versions if stored else []
+
+    def inventory(self) -> list[Json]:
+        """Each version of each key, without its value."""
+        names = sorted(path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file())
+        return [
+            {
+                "name": name,
+                "state": "staged" if held.staged else "earlier" if index else "in use",
+                "created": held.created,
+            }
+            for name in names
+            if _KEY_FILE.fullmatch(name)
+            for index, held in enumerate(self.versions(name))
+        ]
 
     def write(self, name: str, stored: bytes) -> None:
         try:

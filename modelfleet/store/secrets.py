@@ -70,6 +70,10 @@ class Secrets:
         """Seals this host's `device` jobs. None where the machine is not enrolled."""
         return self._rings.get("device")
 
+    def keyring(self, *, device: bool) -> Keyring:
+        """The one that seals a job."""
+        return self._need(self._rings, "device" if device else "content")
+
     def sign_permit(self, permit: bytes) -> bytes:
         return self._need(self._signers, "signing").sign(permit)
 

@@ -1,0 +1,105 @@
+"""Challenges and the operator's verdicts. Both are fields of their job's hash, so they expire and are erased with it.
+
+mf:awaiting   sorted set: "JOB BATCH" of each job that was asked about, by its deadline
+mf:grant:ID   a granted challenge, until binding its job to the plan consumes it
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import TypeVar
+
+from msgspec import json, structs
+
+from modelfleet.domain.approvals import Approval, Challenge, Verdict
+from modelfleet.domain.errors import FleetError
+from modelfleet.domain.jobs import Job
+from modelfleet.store import audit, keys
+from modelfleet.store.connection import Script, Store
+from modelfleet.store.record import read_standing
+
+T = TypeVar("T")
+_AWAITING = "mf:awaiting"
+_GRANT = "mf:grant:"
+_ASK = Script("approvals_ask")
+_DECIDE = Script("approvals_decide")
+_PAGE = 200
+_read_challenges = json.Decoder(tuple[Challenge, ...]).decode
+
+
+def read_challenges(stored: bytes | None) -> tuple[Challenge, ...]:
+    return _read_challenges(stored) if stored else ()
+
+
+async def ask(store: Store, job: Job, challenges: Sequence[Challenge]) -> tuple[str, ...]:
+    """The keys of the grants if every challenge has one, or else nothing."""
+    grants = tuple(_GRANT + challenge.id for challenge in challenges)
+    entry = _entry(job.id, job.batch)
+    return grants if await store.run(_ASK, job.id, entry, json.encode(challenges), *grants, keys=[_AWAITING]) else ()
+
+
+async def of_job(store: Store, job_id: str) -> list[Approval]:
+    """The approvals that the job's latest plan needs."""
+    stored, challenges, verdicts = await store.call("HMGET", keys.JOB + job_id, "standing", "challenges", "verdicts")
+    if not challenges:
+        return []
+    standing, decided = read_standing(stored), json.decode(verdicts or "{}")
+    states = {
+        None: "lapsed" if standing.final or standing.bound else "pending",
+        "granted": "consumed" if standing.bound else "granted",
+        "denied": "denied",
+    }
+    return [
+        Approval(*structs.astuple(challenge), states[decided.get(challenge.id)])  # type: ignore[call-arg]
+        for challenge in read_challenges(challenges)
+    ]
+
+
+async def pending(store: Store, *, batch: str | None = None) -> AsyncIterator[Approval]:
+    """The challenges that wait for a verdict, the first to expire first."""
+    for page in _pages(await _entries(store, batch)):
+        found = await asyncio.gather(*(of_job(store, entry.partition(" ")[0]) for entry in page))
+        for entry, approvals in zip(page, found, strict=True):
+            if all(approval.state in ("lapsed", "consumed") for approval in approvals):
+                await store.call("ZREM", _AWAITING, entry)
+            for approval in approvals:
+                if approval.state == "pending":
+                    yield approval
+
+
+async def decide(store: Store, name: str, verdict: Verdict) -> list[str]:
+    """Decide one challenge, or all that wait in a job or a batch, and return their ids."""
+    job_id = name.partition(".")[0]
+    if approvals := await of_job(store, job_id):
+        entries, only = [_entry(job_id, approvals[0].batch)], "" if name == job_id else name
+    else:
+        entries, only = await _entries(store, name), ""
+    decided: list[str] = []
+    for page in _pages(entries):
+        replies = await asyncio.gather(*(_decide(store, entry, verdict, only) for entry in page))
+        decided += [challenge.decode() for reply in replies for challenge in reply]
+    if decided:
+        return decided
+    if not approvals:
+        raise FleetError("not_found", f"No challenge, job or batch named {name[:100]!r} is waiting for approval.")
+    if states := {approval.state for approval in approvals if name in (job_id, approval.id)}:
+        raise FleetError("conflict", f"{name} is not waiting for a verdict: it is {' and '.join(sorted(states))}.")
+    raise FleetError("conflict", f"{name[:100]!r} is not a challenge of this job's current plan. List them again.")
+
+
+async def _decide(store: Store, entry: str, verdict: Verdict, only: str) -> list[bytes]:
+    arguments = entry.partition(" ")[0], entry, verdict, _GRANT, only, audit.ENTRIES
+    decided: list[bytes] = await store.run(_DECIDE, *arguments, keys=[_AWAITING])
+    return decided
+
+
+def _entry(job_id: str, batch: str | None) -> str:
+    return f"{job_id} {batch or ''}"
+
+
+async def _entries(store: Store, batch: str | None) -> list[str]:
+    entries = [entry.decode() for entry in await store.call("ZRANGE", _AWAITING, 0, -1)]
+    return entries if batch is None else [entry for entry in entries if batch and entry.partition(" ")[2] == batch]
+
+
+def _pages(items: list[T]) -> Iterator[list[T]]:
+    return (items[start : start + _PAGE] for start in range(0, len(items), _PAGE))
