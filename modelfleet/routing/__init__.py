@@ -1,1 +1,22 @@
-"""Pure: requirements, admission, plans, exact cost, selection and explanation."""
+"""Requirements, admission, complete plans, exact cost, selection and explanation. Pure."""
+
+from modelfleet.routing.costs import covers, expected_cost
+from modelfleet.routing.decision import Decision, Exclusion
+from modelfleet.routing.planner import Planner
+from modelfleet.routing.selection import weighted
+from modelfleet.routing.traits import Traits, measure
+from modelfleet.routing.walk import Due, Progress, progress
+
+__all__ = [
+    "Decision",
+    "Due",
+    "Exclusion",
+    "Planner",
+    "Progress",
+    "Traits",
+    "covers",
+    "expected_cost",
+    "measure",
+    "progress",
+    "weighted",
+]

@@ -1,0 +1,201 @@
+"""From a job and the evidence to a decision. The same inputs give the same one, in any order."""
+
+from bisect import bisect_left, bisect_right
+from math import ceil
+
+from msgspec.structs import replace
+
+from modelfleet.config.keys import KeySettings
+from modelfleet.config.options import JobOptions
+from modelfleet.config.requirements import DEFAULT_POLICY
+from modelfleet.config.routes import RouteSettings
+from modelfleet.config.settings import Settings
+from modelfleet.domain.evidence import Catalogue
+from modelfleet.domain.jobs import Failure, Job
+from modelfleet.domain.money import Money
+from modelfleet.domain.plans import Node, Way
+from modelfleet.domain.privacy import BOUNDARY_OF, Boundary, tightest
+from modelfleet.routing.admission import Ask, context_of, latency_of, outage
+from modelfleet.routing.decision import Decision, Exclusion, Fingerprints, Rival, fingerprint, fingerprints_of
+from modelfleet.routing.drafts import Draft
+from modelfleet.routing.needs import Needs
+from modelfleet.routing.proposals import Proposals, Sort
+from modelfleet.routing.refusals import refusal
+from modelfleet.routing.selection import Bid, breach, fit
+from modelfleet.routing.traits import Traits, with_documents
+
+_MOST_SORTS = 1024  # callers choose their own requirements, so what is kept for them must be bounded
+
+
+class Planner:
+    """Plans for one version of the settings and the evidence. Each sort of job is drafted once."""
+
+    def __init__(self, settings: Settings, catalogue: Catalogue) -> None:
+        self.settings = settings
+        self.catalogue = catalogue
+        self._needs: dict[str, Needs] = {}
+        self._proposals: dict[tuple[Sort, int], Proposals] = {}
+        # Jobs that fall between the same two of each of these values are planned alike.
+        candidates = [candidate for name, candidate in catalogue.candidates.items() if name in settings.models]
+        self._expiries = sorted({offer.expires for candidate in candidates for offer in candidate.offers})
+        self._latencies = sorted({latency for c in candidates if (latency := latency_of(c.health))})
+        contexts = {context_of(settings.models[c.model], offer) for c in candidates for offer in c.offers}
+        self._contexts = sorted({0, *filter(None, contexts | {model.context for model in settings.models.values()})})
+
+    def decide(
+        self,
+        job: Job,
+        traits: Traits,
+        options: JobOptions,
+        key: KeySettings | None,
+        way: Way | None,
+        now: float,
+        *,
+        headroom: Money | None = None,
+    ) -> Decision:
+        """`headroom` is the most that the job's budgets could ever hold for it."""
+        route = self.settings.routes.get(job.route) if job.route else _NO_ROUTE
+        reviewer = options.validation.review if options.validation else None
+        if route is None or (job.pin not in self.settings.models if job.pin else not job.route):
+            return Decision(refusal=Failure("model_not_found", "The job's route or model is not in fleet.toml"))
+        if reviewer and reviewer not in route.named_models:
+            return Decision(refusal=Failure("invalid_request", "fleet.validate.review: not a model of this route"))
+
+        needs = self._needs_of(job.route, route).tightened(options)
+        allowed: Boundary = options.boundary or "cloud"
+        if key:
+            needs, allowed = needs.tightened(key), tightest(allowed, key.boundary)
+        # The route may have been tightened since the job was accepted.
+        boundary = tightest(job.boundary, allowed, route.boundary, BOUNDARY_OF[job.classification])
+        priceless = needs.max_cost is None and needs.max_expected_cost is None
+        shaping = needs if priceless else replace(needs, max_cost=None, max_expected_cost=None)
+        overflows = self._contexts[max(bisect_left(self._contexts, traits.words) - 1, 0)]
+        on_trial = job.purpose == "qualification"
+        ask = Ask(shaping, boundary, job.host, on_trial, traits.media, traits.tools, traits.output_format, overflows)
+        late = bisect_right(self._latencies, job.deadline - now)
+        too_slow = self._latencies[late] if late < len(self._latencies) else None
+        checks = (options.validation and (reviewer, options.validation.review_for), bool(options.documents))
+        if options.documents:
+            traits = with_documents(traits, options.document_bytes)
+        sort = Sort(job.route, job.kind, job.purpose, job.pin, way, ask, allowed, checks, too_slow)
+        return _select(self._proposals_for(sort, route, options, now), boundary, traits, needs, headroom)
+
+    def available(self, node: Node, now: float, *, on_trial: bool = False) -> bool:
+        """Whether some worker could run a node now. `on_trial` is for the node of a qualification job."""
+        if node.model is None:
+            return True
+        candidate = self.catalogue.candidates.get(node.model)
+        if candidate is None or candidate.health.exclusion:
+            return False
+        return any(
+            offer.expires > now
+            and not outage(offer, on_trial=on_trial)
+            and (not node.hosts or offer.host in node.hosts)
+            for offer in candidate.offers
+        )
+
+    def fingerprints(self, decision: Decision) -> Fingerprints:
+        """Of the decision and all that it rests on. Routine renewal of evidence changes none of them."""
+        names = {node.model for node in decision.plan.nodes.values() if node.model} if decision.plan else set()
+        route, candidates = self.settings.routes.get(decision.route), self.catalogue.candidates
+        offers = [(name, offer) for name in names if name in candidates for offer in candidates[name].offers]
+        policies = (route, self.settings.policy(decision.policy) if decision.policy else None)
+        return fingerprints_of(decision) | {
+            "catalogue": fingerprint({name: self.settings.models[name].model_dump(mode="json") for name in names}),
+            "policies": fingerprint([section and section.model_dump(mode="json") for section in policies]),
+            "evidence": fingerprint(sorted({(name, offer.revision) for name, offer in offers if offer.revision})),
+        }
+
+    def _needs_of(self, name: str, route: RouteSettings) -> Needs:
+        if name not in self._needs:
+            needs = Needs().tightened(route)
+            if route.policy or route.role:
+                needs = needs.tightened(self.settings.policy(route.policy or DEFAULT_POLICY))
+            self._needs[name] = needs
+        return self._needs[name]
+
+    def _proposals_for(self, sort: Sort, route: RouteSettings, options: JobOptions, now: float) -> Proposals:
+        known = (sort, bisect_right(self._expiries, now))
+        proposals = self._proposals.get(known)
+        if proposals is None:
+            if len(self._proposals) >= _MOST_SORTS:
+                self._proposals.clear()
+            proposals = self._proposals[known] = Proposals(sort, route, options, self.settings, self.catalogue, now)
+        return proposals
+
+
+# For a job that is pinned to a model outside any route.
+_NO_ROUTE = RouteSettings.model_construct(boundary="cloud")
+
+
+def _select(proposals: Proposals, boundary: Boundary, traits: Traits, needs: Needs, headroom: Money | None) -> Decision:
+    breaches: dict[str, str] = {}
+    for rule, drafts in proposals.tiers:
+        bids = _bids(proposals, drafts, traits, needs, headroom, breaches)
+        if not bids:
+            continue
+        winner, second, criterion = proposals.ranking.best(bids)
+        draft = winner.draft
+        rival = second and Rival(
+            second.draft.models,
+            ceil(second.draft.expected(second.plan)),
+            second.plan.dearest,
+            second.draft.measures,
+            second.draft.local,
+        )
+        return Decision(
+            plan=winner.plan,
+            route=proposals.route,
+            primary=proposals.primary or (None if rule else draft.models[0]),
+            way=draft.outline.way,
+            boundary=boundary,
+            needs=needs,
+            policy=proposals.policy,
+            rule=rule or criterion,
+            measures=draft.measures,
+            rival=rival,
+            exclusions=_with(proposals.exclusions, breaches),
+            dropped=winner.dropped,
+            dropped_for=winner.dropped_for,
+        )
+    exclusions = _with(proposals.exclusions, breaches)
+    return Decision(
+        refusal=refusal(exclusions, may_wait=proposals.may_wait),
+        may_wait=proposals.may_wait,
+        route=proposals.route,
+        primary=proposals.primary,
+        boundary=boundary,
+        needs=needs,
+        policy=proposals.policy,
+        exclusions=exclusions,
+    )
+
+
+def _bids(
+    proposals: Proposals,
+    drafts: list[Draft],
+    traits: Traits,
+    needs: Needs,
+    headroom: Money | None,
+    breaches: dict[str, str],
+) -> list[Bid]:
+    """The plans that keep every threshold: whole ones, or else shortened ones. Notes the others in `breaches`."""
+    if len(drafts) > 1:
+        bids = [Bid(draft, draft.priced(traits)) for draft in proposals.contenders(drafts, traits)]
+        if not any(breach(bid, needs, headroom) for bid in bids):
+            return bids
+    bids = []
+    for draft in drafts:
+        fitted = fit(draft, traits, needs, headroom)
+        if isinstance(fitted, str):
+            breaches[draft.models[0]] = fitted
+        else:
+            bids.append(fitted)
+    whole = [bid for bid in bids if not bid.dropped]
+    if whole:
+        breaches |= {bid.draft.models[0]: bid.dropped_for for bid in bids if bid.dropped_for}
+    return whole or bids
+
+
+def _with(exclusions: tuple[Exclusion, ...], breaches: dict[str, str]) -> tuple[Exclusion, ...]:
+    return (*exclusions, *(Exclusion(*item) for item in breaches.items())) if breaches else exclusions

@@ -1,0 +1,59 @@
+"""Exclusions in words, and the error of a job that has no plan."""
+
+from collections.abc import Sequence
+
+from modelfleet.domain.jobs import Failure
+from modelfleet.routing.decision import Exclusion
+
+_MOST_NAMED = 8
+_MONEY = frozenset({"over_budget", "over_max_cost", "over_max_expected_cost"})
+# Hosts have further codes, which read well enough as they are.
+_MEANINGS = {
+    "outside_boundary": "the content may not go there",
+    "cloud_not_approved": 'vetting needs cloud_fallback = "allow" to use the cloud',
+    "trains_on_content": "its provider trains on content",
+    "training_unknown": "its entry does not say `trains = false`",
+    "retention_too_long": "its provider keeps content for too long",
+    "retention_unknown": "its entry gives no `retention_days`",
+    "role_not_activated": "the role is not among its `roles`",
+    "qualification_missing": "not qualified in the role: run `modelfleet qualify`",
+    "quality_unknown": "it has no benchmark result for the role",
+    "quality_too_low": "its benchmark result is under `min_quality`",
+    "context_length_exceeded": "the prompt has more words than its context has tokens",
+    "context_too_small": "its context is under `min_context`",
+    "context_unknown": "its entry gives no `context`",
+    "modality_unsupported": "a modality is not among its `modalities`",
+    "language_unsupported": "a language is not among its `languages`",
+    "format_unsupported": "the output format is not among its `formats`",
+    "tools_unsupported": "it is not known to call tools",
+    "reviews_itself": "it is the reviewer, so it cannot also answer",
+    "attestation_missing": "its host has no attestation for the device boundary",
+    "evidence_unknown": "no worker offers it",
+    "evidence_stale": "its workers have fallen silent",
+    "breaker_open": "it keeps failing",
+    "misses_deadline": "it usually takes longer than the time left",
+    "latency_unknown": "it has not been timed yet: run `modelfleet qualify`",
+    "energy_unknown": "its host cannot measure energy",
+    "pressure_unknown": "its host cannot measure pressure",
+    "device_pressure": "its hosts are over `max_pressure`",
+    "over_budget": "it could cost more than the budget has left; a lower `max_tokens` costs less",
+    "over_max_cost": "it could cost more than `max_cost`; a lower `max_tokens` costs less",
+}
+
+
+def meaning(code: str) -> str:
+    return _MEANINGS.get(code) or code.replace("_", " ")
+
+
+def refusal(exclusions: Sequence[Exclusion], *, may_wait: bool) -> Failure:
+    codes = {exclusion.code for exclusion in exclusions}
+    if codes & _MONEY and not may_wait:
+        code = "budget_exceeded"
+    elif "context_length_exceeded" in codes and not may_wait:
+        code = "context_length_exceeded"
+    else:
+        code = "no_eligible_provider"
+    reasons = [f"{e.model}: {meaning(e.code)} ({e.code})" for e in exclusions[:_MOST_NAMED]]
+    if len(exclusions) > _MOST_NAMED:
+        reasons.append(f"and {len(exclusions) - _MOST_NAMED} more")
+    return Failure(code, f"No model can serve this job. {'; '.join(reasons) or 'None lists the role in its `roles`'}")

@@ -1,0 +1,151 @@
+"""Choosing among complete plans: thresholds first, then the policy's order. No measure is turned into another."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from modelfleet.config.requirements import Criterion, Policy, Weights
+from modelfleet.domain.money import Money
+from modelfleet.domain.plans import Plan
+from modelfleet.domain.privacy import Boundary
+from modelfleet.routing.drafts import Draft
+from modelfleet.routing.needs import Needs
+from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits
+
+_Score: TypeAlias = float | Fraction
+_COSTS = ("expected_cost", "dearest_cost")
+_HUGE = BYTES_PER_TOKEN << 200  # a size beyond which the dearest path no longer changes
+
+
+class Bid(Struct, frozen=True):
+    """A draft, priced for one job."""
+
+    draft: Draft
+    plan: Plan
+    dropped: tuple[str, ...] = ()
+    dropped_for: str | None = None
+
+
+def breach(bid: Bid, needs: Needs, headroom: Money | None) -> str | None:
+    """The code of the first threshold that a plan does not keep. Hosts' pressure is a matter of admission."""
+    measures = bid.draft.measures
+    if needs.max_latency is not None and (measures.latency is None or measures.latency > needs.max_latency):
+        return "latency_unknown" if measures.latency is None else "over_max_latency"
+    if needs.max_energy is not None and bid.draft.local:
+        if measures.energy is None:
+            return "energy_unknown"
+        if measures.energy > needs.max_energy:
+            return "over_max_energy"
+    if needs.max_fallback_exposure is not None and measures.fallback_exposure > needs.max_fallback_exposure:
+        return "over_max_fallback_exposure"
+    if needs.max_cost is not None and bid.plan.dearest > needs.max_cost:
+        return "over_max_cost"
+    if needs.max_expected_cost is not None and bid.draft.expected(bid.plan) > needs.max_expected_cost:
+        return "over_max_expected_cost"
+    if headroom is not None and bid.plan.dearest > headroom:
+        return "over_budget"
+    if needs.max_failure is not None and measures.failure > needs.max_failure:
+        return "over_max_failure"
+    return None
+
+
+def fit(draft: Draft, traits: Traits, needs: Needs, headroom: Money | None) -> Bid | str:
+    """The fullest form of a plan that keeps every threshold, or else the code of the one that it cannot."""
+    bid = Bid(draft, draft.priced(traits))
+    while code := breach(bid, needs, headroom):
+        if not bid.draft.shorter:
+            return code
+        draft, dropped = bid.draft.shorter
+        bid = Bid(draft, draft.priced(traits), (*bid.dropped, dropped), code)
+    return bid
+
+
+class Ranking:
+    """A policy's order, for jobs whose local nodes stay within `local`."""
+
+    def __init__(self, policy: Policy, local: Boundary) -> None:
+        self._policy = policy
+        self._local = local
+
+    def key(self, bid: Bid) -> tuple[object, ...]:
+        return (*(self._score(bid, criterion) for criterion in self._policy.order), bid.draft.models)
+
+    def best(self, bids: Sequence[Bid]) -> tuple[Bid, Bid | None, str]:
+        """The winner, its closest rival, and the rule that parted them."""
+        if len(bids) == 1:
+            return bids[0], None, "only_candidate"
+        (first, winner), (second, rival), *_ = sorted(((self.key(bid), bid) for bid in bids), key=lambda kept: kept[0])
+        rules = (*self._policy.order, "canonical_id")
+        return winner, rival, next(rule for rule, a, b in zip(rules, first, second, strict=True) if a != b)
+
+    def contenders(self, drafts: Sequence[Draft], traits: Traits) -> list[Draft]:
+        """Those that can come first or second for a request like this one, whatever its size."""
+        kept: list[tuple[Draft, list[tuple[_Score, _Score, _Score]]]] = []
+        curves = {draft: self._curves(draft, traits) for draft in drafts}
+        for draft in sorted(drafts, key=lambda draft: (curves[draft], draft.models)):
+            if sum(_always_ahead(other, curves[draft]) for _, other in kept) < 2:
+                kept.append((draft, curves[draft]))
+        return [draft for draft, _ in kept]
+
+    def _curves(self, draft: Draft, traits: Traits) -> list[tuple[_Score, _Score, _Score]]:
+        """By criterion: the score at size zero, and its least and greatest slope, since costs are convex in size."""
+        sizes = (0, BYTES_PER_TOKEN, _HUGE, _HUGE + BYTES_PER_TOKEN)
+        bids = [Bid(draft, draft.priced(replace(traits, size=size))) for size in sizes]
+        curves: list[tuple[_Score, _Score, _Score]] = []
+        for criterion in self._policy.order:
+            if criterion in _COSTS:
+                start, near, far, further = (self._score(bid, criterion) for bid in bids)
+                curves.append((start, near - start, further - far))
+            else:
+                curves.append((self._score(bids[0], criterion), 0, 0))
+        return curves
+
+    def _score(self, bid: Bid, criterion: Criterion) -> _Score:
+        """Less is better, and unknown is worst."""
+        draft, policy = bid.draft, self._policy
+        match criterion:
+            case "expected_cost":
+                return draft.expected(bid.plan)
+            case "dearest_cost":
+                return bid.plan.dearest
+            case "runtime":
+                return 2 * (draft.starts_in_cloud != (policy.runtime == "cloud")) + (draft.local and draft.cloud)
+            case "boundary":
+                widest = "cloud" if draft.cloud else self._local
+                return policy.boundaries.index(widest) if widest in policy.boundaries else math.inf
+            case "nodes":
+                return len(draft.nodes)
+            case "energy" | "pressure" if not draft.local:
+                return -1  # not applicable: it asks nothing of any host
+        measure: float | None = getattr(draft.measures, criterion)
+        return math.inf if measure is None else measure
+
+
+def _always_ahead(ahead: list[tuple[_Score, _Score, _Score]], behind: list[tuple[_Score, _Score, _Score]]) -> bool:
+    """`ahead` was sorted first, so it also wins where all is equal."""
+    for (start, least, steepest), (other_start, other_least, other_steepest) in zip(ahead, behind, strict=True):
+        if start > other_start or steepest > other_least:
+            return False
+        if start < other_start or steepest < other_least:
+            return True
+        if steepest != other_steepest or least != steepest:
+            return False
+    return True
+
+
+def weighted(weights: Weights, *, cost: Money, seconds: float, primary_cost: Money, primary_seconds: float) -> Fraction:
+    """The rank of a vetted way of serving: less is better, and the primary's is the sum of the weights."""
+    return Fraction(weights.duration) * _share(seconds, primary_seconds) + Fraction(weights.cost) * _share(
+        cost, primary_cost
+    )
+
+
+def _share(measure: float, primary: float) -> Fraction:
+    """Beside a primary that takes nothing, nothing is par and anything more is out of the running."""
+    if not primary:
+        return Fraction(_HUGE if measure else 1)
+    return Fraction(measure) / Fraction(primary)
