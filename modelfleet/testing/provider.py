@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import msgspec
 
+from modelfleet.domain.evidence import PROBE_MARK
 from modelfleet.domain.jobs import Json
+from modelfleet.domain.money import Usage
 from modelfleet.testing import answers, delivery
-from modelfleet.testing.script import Behaviour, Fault, Reply, Request
+from modelfleet.testing.script import Behaviour, Fault, FaultKind, Reply, Request
 from modelfleet.testing.wire import Wire, response
 
 _CALLS = {
@@ -32,7 +34,8 @@ class Provider:
     def __init__(self, *, port: int = 0, record: bool = True, **default: Any) -> None:
         self.default = Behaviour(**default)
         self.models: dict[str, Behaviour] = {}
-        self.requests: list[Request] = []  # calls for an answer; listings and health checks are left out
+        self.requests: list[Request] = []  # calls for an answer; listings and probes are left out
+        self.probes: list[Request] = []  # those by which a host qualifies a model, answered at once
         self.received = bytearray()  # every byte that came in
         self.connections = 0  # ever opened
         self.active = 0  # calls being answered
@@ -101,12 +104,14 @@ class Provider:
             if facts is None:
                 return delivery.refuse(wire, dialect, "not_found")
             return wire.write(response(200, msgspec.json.encode(facts)))
+        if PROBE_MARK.encode() in raw:
+            return await self._answer_probe(wire, dialect, kind, request)
         if self._record:
             self.requests.append(request)
         self.active += 1
         self.peak = max(self.peak, self.active)
         try:
-            await self._answer(wire, dialect, kind, request)
+            await _answer(wire, dialect, kind, request, self.models.get(request.model, self.default))
         except asyncio.CancelledError:
             request.abandoned = True
             raise
@@ -117,27 +122,13 @@ class Provider:
             self.active -= 1
             request.ended = time.time()
 
-    async def _answer(self, wire: Wire, dialect: str, kind: str, request: Request) -> None:
-        behaviour = self.models.get(request.model, self.default)
-        reply = behaviour.reply(request) if callable(behaviour.reply) else behaviour.reply
-        fault = behaviour.next_fault()
-        if isinstance(reply, Fault):
-            fault, reply = reply, "An answer that breaks off before its end."
-        if isinstance(reply, str):
-            reply = Reply(reply, usage=behaviour.usage)
-        while behaviour.hold and not behaviour.hold.is_set():
-            await asyncio.sleep(0.01)
-        if delay := behaviour.first_token + reply.delay:
-            await asyncio.sleep(delay)
-        if fault and await delivery.fail_outright(wire, dialect, fault):
-            return
-        if kind == "chat":
-            answer = answers.chat(dialect, request, reply, counted=not fault or fault.kind != "no_usage")
-        else:
-            answer = answers.rerank(request) if kind == "rerank" else answers.embedding(dialect, request)
-        streamed = kind == "chat" and request.body.get("stream", dialect == "ollama")
-        send = delivery.send_stream if streamed else delivery.send_whole
-        await send(wire, dialect, answer, fault, behaviour.inter_token)
+    async def _answer_probe(self, wire: Wire, dialect: str, kind: str, request: Request) -> None:
+        """A host that measures the model uses up none of its script."""
+        if self._record:
+            self.probes.append(request)
+        context, tokens = self.models.get(request.model, self.default).context, len(request.prompt) // 4 + 1
+        fault: FaultKind | None = "overflow" if context and tokens > context else None
+        await _answer(wire, dialect, kind, request, Behaviour("ok", Usage(tokens, 1), fault=fault))
 
     def _describe(self, endpoint: str, name: str) -> Json | None:
         models = self.models.copy()
@@ -145,11 +136,13 @@ class Provider:
             case "/models":
                 data = [{"id": name, "object": "model", "max_model_len": m.context} for name, m in models.items()]
                 return {"object": "list", "data": data}
-            case "/api/tags" | "/api/ps":
+            case "/api/tags":
                 return {"models": [_listed(name, model) for name, model in models.items()]}
+            case "/api/ps":
+                return {"models": [_listed(name, model) for name, model in models.items() if model.loaded]}
             case "/api/show":
                 model = models.get(name, self.default)
-                return _listed(name, model) | {"template": "{{ .Prompt }}", "capabilities": model.capabilities}
+                return _listed(name, model) | {"template": model.template, "capabilities": model.capabilities}
             case "/api/version":
                 return {"version": "0.24.0"}
             case "/api/status":
@@ -157,12 +150,34 @@ class Provider:
         return None
 
 
+async def _answer(wire: Wire, dialect: str, kind: str, request: Request, behaviour: Behaviour) -> None:
+    reply = behaviour.reply(request) if callable(behaviour.reply) else behaviour.reply
+    fault = behaviour.next_fault()
+    if isinstance(reply, Fault):
+        fault, reply = reply, "An answer that breaks off before its end."
+    if isinstance(reply, str):
+        reply = Reply(reply, usage=behaviour.usage)
+    while behaviour.hold and not behaviour.hold.is_set():
+        await asyncio.sleep(0.01)
+    if delay := behaviour.first_token + reply.delay:
+        await asyncio.sleep(delay)
+    if fault and await delivery.fail_outright(wire, dialect, fault):
+        return
+    if kind == "chat":
+        answer = answers.chat(dialect, request, reply, counted=not fault or fault.kind != "no_usage")
+    else:
+        answer = answers.rerank(request) if kind == "rerank" else answers.embedding(dialect, request)
+    streamed = kind == "chat" and request.body.get("stream", dialect == "ollama")
+    send = delivery.send_stream if streamed else delivery.send_whole
+    await send(wire, dialect, answer, fault, behaviour.inter_token)
+
+
 def _listed(name: str, model: Behaviour) -> Json:
     return {
         "name": name if ":" in name else f"{name}:latest",
         "digest": model.digest,
-        "size": 1,
-        "details": {"quantization_level": "Q8_0"},
+        "size": model.size,
+        "details": {"quantization_level": model.quantisation},
         "context_length": model.context,
         "remote_host": model.remote_host,
     }

@@ -96,6 +96,10 @@ class Behaviour:
     # What it says of itself.
     context: int | None = None
     digest: str = "0" * 64
+    quantisation: str = "Q8_0"
+    template: str = "{{ .Prompt }}"
+    size: int = 1  # bytes
+    loaded: bool = True
     remote_host: str | None = None
     capabilities: tuple[str, ...] = ("completion", "tools", "vision")
 

@@ -1,0 +1,130 @@
+"""Builds a chat completion from its deltas, and relays them as frames on the way."""
+
+import os
+import time
+from typing import Any
+
+from modelfleet.adapters import failures
+from modelfleet.adapters.base import OnFrames
+from modelfleet.adapters.frames import frame
+from modelfleet.domain.jobs import Json
+
+# Servers repeat these in every delta, where other text comes in pieces.
+_WHOLE = frozenset({"role", "id", "type", "name", "format"})
+
+
+class _Text(list[str]):
+    """Pieces, joined once at the end, so that a long answer takes linear time."""
+
+
+class _Choice:
+    __slots__ = ("calls", "content", "fields", "finish", "logprobs")
+
+    def __init__(self) -> None:
+        self.content: list[str] = []
+        self.fields: Json = {}
+        self.calls: dict[Any, Json] = {}
+        self.logprobs: Json = {}
+        self.finish: str | None = None
+
+    def add_call(self, call: Json) -> None:
+        place = call.get("index")
+        if place is None:  # then an id opens a call, and its absence continues the last
+            place = call.get("id") or next(reversed(self.calls), 0)
+        _merge(self.calls.setdefault(place, {}), {name: value for name, value in call.items() if name != "index"})
+
+    def built(self, index: int) -> Json:
+        message = {"role": "assistant", **_joined(self.fields), "content": "".join(self.content)}
+        if self.calls:
+            message["tool_calls"] = [_joined(call) for call in self.calls.values()]
+        if not self.content and message.keys() & {"tool_calls", "function_call", "refusal"}:
+            message["content"] = None
+        return {"index": index, "message": message, "finish_reason": self.finish, "logprobs": self.logprobs or None}
+
+
+class Assembly:
+    def __init__(self, model: str, on_frames: OnFrames | None) -> None:
+        self.head: Json = {"id": f"chatcmpl-{os.urandom(12).hex()}", "created": int(time.time()), "model": model}
+        self.usage: Json | None = None
+        self.outputs = 0  # deltas that held something, unlike a bare role or a keep-alive
+        self.ended = False  # the stream's end marker has come
+        self._on_frames = on_frames
+        self._frames: list[bytes] = []
+        self._choices: dict[int, _Choice] = {}
+
+    @property
+    def whole(self) -> bool:
+        """Whether a finish reason has come, or output and the end marker."""
+        return self.outputs > 0 and (self.ended or all(choice.finish for choice in self._choices.values()))
+
+    def add(self, given: Json) -> None:
+        """Take one element of a chunk's `choices`."""
+        index = given.get("index", 0)
+        choice = self._choices.get(index) or self._choices.setdefault(index, _Choice())
+        for name, value in (given.get("delta") or {}).items():
+            if not value or name == "role":
+                continue
+            self.outputs += 1
+            if name == "content":
+                choice.content.append(value)
+            elif name == "tool_calls":
+                for call in value:
+                    choice.add_call(call)
+            else:
+                _merge(choice.fields, {name: value})
+        if logprobs := given.get("logprobs"):
+            _merge(choice.logprobs, logprobs)
+        if finish := given.get("finish_reason"):
+            if finish in ("error", "abort"):
+                raise failures.cut()
+            choice.finish = finish
+            self.outputs += 1
+
+    def relay(self, chunk: bytes) -> None:
+        """Queue a chunk as the provider wrote it."""
+        if self._on_frames:
+            self._frames += (b"data: ", chunk, b"\n\n")
+
+    def emit(self, delta: Json, finish: str | None = None, logprobs: Json | None = None, index: int = 0) -> None:
+        """Take and queue a delta that was translated from another format."""
+        if index not in self._choices:
+            delta = {"role": "assistant", **delta}
+        choice = {"index": index, "delta": delta, "finish_reason": finish}
+        if logprobs:
+            choice["logprobs"] = logprobs
+        if self._on_frames:
+            self._frames.append(frame(self.head, choice))
+        self.add(choice)
+
+    def flush(self) -> None:
+        """Pass on what is queued. Until there is output, the caller sees nothing and a fallback can still serve."""
+        if self._on_frames and self._frames and self.outputs:
+            frames, self._frames = self._frames, []
+            self._on_frames(b"".join(frames))
+
+    def completion(self) -> Json:
+        if not self.whole:
+            raise failures.cut()
+        for index, choice in self._choices.items():
+            if not choice.finish:
+                self.emit({}, "tool_calls" if choice.calls else "stop", index=index)
+        choices = [self._choices[index].built(index) for index in sorted(self._choices)]
+        return self.head | {"object": "chat.completion", "choices": choices, "usage": self.usage}
+
+
+def _merge(into: Json, delta: Json) -> None:
+    for name, value in delta.items():
+        if isinstance(value, dict):
+            _merge(into.setdefault(name, {}), value)
+        elif isinstance(value, list):
+            into.setdefault(name, []).extend(value)
+        elif isinstance(value, str) and name not in _WHOLE:
+            into.setdefault(name, _Text()).append(value)
+        elif value is not None and (value or name not in into):
+            into[name] = value
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _joined(inner) for name, inner in value.items()}
+    return "".join(value) if isinstance(value, _Text) else value
