@@ -34,6 +34,7 @@ class ModelRecord(Section):
     modalities: tuple[Modality, ...] | None = None
     languages: tuple[str, ...] | None = None
     tools: bool | None = None
+    formats: tuple[Literal["json_object", "json_schema"], ...] | None = None  # of output, that it can be held to
     limits: tuple[str, ...] = ()  # known weaknesses, for people to read
     roles: tuple[Role, ...] = ()  # those that a person has activated it for
     quality: dict[Role, Share] = Field(default_factory=dict)  # approved benchmark results

@@ -2,7 +2,6 @@
 
 import functools
 import pkgutil
-import time
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -36,9 +35,8 @@ class Machine:
         self._probes: dict[str, Probe] = {}
         self.meters: dict[str, Meter] = {}  # by device, for those that count energy
 
-    def read(self, probes: Sequence[str]) -> Readings:
+    def read(self, probes: Sequence[str], taken: float) -> Readings:
         """Blocks. A probe is a built-in's name, or `module:Class`."""
-        taken = time.time()
         devices: list[Device] = []
         unreadable = {}
         for name in probes:

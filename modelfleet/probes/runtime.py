@@ -27,6 +27,7 @@ class Location(Struct, frozen=True, omit_defaults=True):
     place: Place
     exposed: bool | None = None  # whether other machines can connect to it
     accelerator: Accelerator | None = None  # the one whose library it has loaded
+    folder: str = ""  # its working directory
 
     @property
     def on_machine(self) -> bool:
@@ -55,7 +56,11 @@ def locate(url: str) -> Location:
     if not listeners:
         return Location(place)
     exposed = not all(_address(address).is_loopback for address, _ in listeners)
-    return Location(place, exposed, _accelerator(pid for _, pid in listeners if pid))
+    pids = [pid for _, pid in listeners if pid]
+    folder = ""
+    with contextlib.suppress(psutil.Error, IndexError):
+        folder = psutil.Process(pids[0]).cwd()
+    return Location(place, exposed, _accelerator(pids), folder)
 
 
 def place_of(addresses: Iterable[str]) -> Place:

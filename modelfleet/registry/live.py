@@ -1,0 +1,83 @@
+"""How models do on live traffic. It can take a version out of routing, and never puts one in."""
+
+import asyncio
+from collections import Counter
+
+from modelfleet.config.options import JobOptions
+from modelfleet.config.settings import Settings
+from modelfleet.domain.jobs import Job
+from modelfleet.domain.plans import Node, Outcome, Plan
+from modelfleet.registry.qualification import GENERAL, fingerprint, interval
+from modelfleet.store import registry
+from modelfleet.store.connection import Store
+from modelfleet.telemetry import logs
+
+WINDOW = 50  # answers
+_LEAST_RISE = 0.25
+_CONFIDENCE = 0.999  # high, since every window is a fresh chance of a false alarm
+
+
+def has_risen(past_answers: int, past_errors: int, answers: int, errors: int) -> bool:
+    return (
+        past_answers > 0
+        and errors / answers >= past_errors / past_answers + _LEAST_RISE
+        and interval(errors, answers, _CONFIDENCE)[0] > interval(past_errors, past_answers, _CONFIDENCE)[1]
+    )
+
+
+class LiveOutcomes:
+    """Counts in memory, so that a job costs no further call to the store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._counts: Counter[tuple[str, str | None, str, str, str, bool]] = Counter()
+        self._settings = Settings()
+
+    def add(self, job: Job, options: JobOptions, settings: Settings, plan: Plan, outcomes: dict[str, Outcome]) -> None:
+        if job.purpose != "live" or (route := settings.routes.get(job.route)) is None:
+            return
+        self._settings = settings
+        role = options.role or route.role or GENERAL
+        # A caller's own validators may be impossible to meet, and must not take a model from everyone.
+        fair = options.validation is None
+        for node_id, outcome in outcomes.items():
+            node = plan.nodes[node_id]
+            if node.model and node.step == "answer":
+                verdict = _verdict(node, plan, outcomes)
+                self._counts[node.model, outcome.revision, job.route, role, verdict, fair] += 1
+
+    async def flush(self) -> None:
+        counts, self._counts = self._counts, Counter()
+        answers: Counter[tuple[str, str | None, str]] = Counter()
+        errors: Counter[tuple[str, str | None, str]] = Counter()
+        writes = []
+        for (model, revision, route, role, verdict, fair), count in counts.items():
+            writes.append(registry.count_outcome(self._store, model, role, verdict, count))
+            if fair and verdict != "failed":
+                answers[model, revision, route] += count
+                errors[model, revision, route] += count if verdict == "invalid" else 0
+        await asyncio.gather(*writes, *(self._weigh(*scope, answers[scope], errors[scope]) for scope in answers))
+
+    async def _weigh(self, model: str, revision: str | None, route: str, answers: int, errors: int) -> None:
+        # A route whose validators change starts a new history. A new version is held to the old one's.
+        validation = getattr(self._settings.routes.get(route), "validation", None)
+        scope = f"{route} {fingerprint(validation and validation.model_dump(mode='json'))}"
+        window = await registry.count_errors(self._store, model, scope, answers, errors, WINDOW)
+        if window and has_risen(*window):
+            past_answers, past_errors, answers, errors = window
+            reason = f"{errors} of {answers} answers on {route} were invalid, after {past_errors} of {past_answers}"
+            await registry.degrade(self._store, model, revision, reason)
+            logs.warning("model_degraded", model=model, revision=revision, route=route)
+
+
+def _verdict(node: Node, plan: Plan, outcomes: dict[str, Outcome]) -> str:
+    """`invalid` is the model's own error. `failed` is an outage or a bad request."""
+    if outcomes[node.id].trigger != "ok":
+        return "failed"
+    while following := next((edge.target for edge in node.edges if "ok" in edge.triggers), None):
+        node = plan.nodes[following]
+        if node.kind != "validation" or following not in outcomes:
+            break
+        if (trigger := outcomes[following].trigger) != "ok":
+            return "invalid" if trigger == "invalid" else "ok"
+    return "ok"
