@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 from modelfleet.checks.reading import clipped, json_in, normal
 from modelfleet.context import View
-from modelfleet.context.classification import strings_in
+from modelfleet.context.finding import strings_in
 from modelfleet.context.sections import NUMBER, Section, split
 from modelfleet.domain.jobs import Json
 
 _SECTION = r"(?:\d+(?:\.\d+)*+(?:-\d+(?![.\d]*\d))?|h\d+|[IVXL]+(?:\.\d+)?\b)"
 _BRACKETED = re.compile(r"\[([^\[\]\n]{0,400})\]")
-_MARKED = re.compile(r"(?:^|[;,])([^§;]*?)§+ ?([^\s,;]+(?:, ?\d[^\s,;]*+(?! *[^\s,;]))*)")
+_MARKED = re.compile(r"(?:^|[;,])([^§;]*?)§{1,2} ?([^\s,;]+(?:, ?\d[^\s,;]*+(?! *[^\s,;]))*)")
 _IN_PROSE = re.compile(
-    rf"(?:§+ ?|\b(?i:sections?|clauses?|articles?|art\.) ){_SECTION}(?:(?:, | and | or |, and ){NUMBER}\.\d+)*"
+    rf"(?:§{{1,2}} ?|\b(?i:sections?|clauses?|articles?|art\.) ){_SECTION}(?:(?:, | and | or |, and ){NUMBER}\.\d+)*"
 )
+_BARE = re.compile(rf"(?:([^§]{{1,100}}) )?({_SECTION})(?:\(\w+\))*\.?")
 _QUOTED = re.compile(r'"([^"]+)"|[\u201c\u201e\xab]([^\u201c\u201d\u201e\xab\xbb]+)[\u201c\u201d\xbb]')
 _OMISSION = re.compile(r"\[[^\[\]]{0,40}\]|\.\.\.|\u2026")
 _SECTION_KEYS = {"section", "sections", "clause", "clauses", "cites", "citation", "citations"}
@@ -93,8 +94,8 @@ class Evidence:
                 self._read(item, key, document)
         elif key in _QUOTE_KEYS and isinstance(value, str) and value.strip():
             self._quote(value)
-        elif key in _SECTION_KEYS and re.fullmatch(rf"{_SECTION}(\(\w+\))*\.?", str(value)):
-            self._section(str(value), document)
+        elif key in _SECTION_KEYS and (bare := _BARE.fullmatch(str(value))):
+            self._section(bare[2], self._sources.document(bare[1] or "") or document)
         elif isinstance(value, str):
             self._prose(f"[{value.strip('[]')}]" if key in _SECTION_KEYS and "§" in value else value)
 

@@ -8,8 +8,7 @@ from modelfleet.checks.functions import refusal_by
 from modelfleet.checks.reading import answer_in, clipped, json_in, normal, unfenced
 from modelfleet.config.checks import Validation
 from modelfleet.config.schemas import compile_schema
-from modelfleet.context.classification import strings_in
-from modelfleet.context.finding import first_found, plain
+from modelfleet.context.finding import first_found, plain, strings_in
 from modelfleet.domain.jobs import Json
 
 
@@ -94,9 +93,7 @@ def forbidden(validation: Validation, message: Json) -> str | None:
     """The kind of the first forbidden thing anywhere in a message."""
     if not (finder := validation.forbid):
         return None
-    written = list(strings_in([value for key, value in message.items() if key != "role"]))
-    # JSON's escapes must not hide a word from the filter.
-    text = plain("\n".join([*written, *strings_in([json_in(piece) for piece in written])]))
+    text = plain("\n".join(strings_in([value for key, value in message.items() if key != "role"])))
     if any(validation.matches(pattern, text) for pattern in finder.patterns):
         return "term"
     return first_found(finder.model_copy(update={"patterns": ()}), text)

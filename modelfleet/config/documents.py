@@ -41,6 +41,7 @@ class Finder(Section):
 
 class Rule(Finder):
     classification: Classification
+    attachments: Literal["match", "ignore"] = "match"  # images, audio, files and token ids, which no rule can read
 
 
 class Release(Section):

@@ -9,11 +9,29 @@ from modelfleet.config.documents import Finder
 from modelfleet.context.detectors import DETECTORS, PERSONAL
 
 _INVISIBLE = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2064\ufeff]")
+_ENCODED = re.compile(r"data:[\w./+-]+;base64,[A-Za-z0-9+/=]*")
+_ESCAPE = re.compile(r"\\(?:u(?![dD][89a-fA-F])([0-9a-fA-F]{4})|[nrt])")
 
 
 def plain(text: str) -> str:
     """Without the invisible and look-alike characters that pasted text brings, and that would hide a match."""
     return text if text.isascii() else unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
+
+
+def strings_in(value: object, *, names: bool = False) -> Iterator[str]:
+    """Every text in a JSON value. One that holds JSON's escapes comes a second time, with those undone."""
+    if isinstance(value, str):
+        if not _ENCODED.fullmatch(value):
+            yield value
+            if "\\" in value:
+                yield _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", value)
+    elif isinstance(value, dict):
+        yield from value if names else ()
+        for name, item in value.items():
+            yield from strings_in(item, names=name in ("properties", "metadata"))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from strings_in(item)
 
 
 def first_found(finder: Finder, text: str) -> str | None:

@@ -23,6 +23,7 @@ class Section(Struct, frozen=True):
     text: str
     title: str = ""
     depth: int = _PLAIN_DEPTH
+    counted: bool = False  # the document gave it no number
 
 
 class _Start(Struct, frozen=True):
@@ -47,7 +48,8 @@ def split(text: str) -> tuple[Section, ...]:
         seen[start.number or ""] += 1
         times = seen[start.number or ""]
         number = f"{prefix}{times}" if not start.number else start.number + (f"-{times}" if times > 1 else "")
-        sections.append(Section(number, "\n".join(lines[start.line : end]).strip(), start.title, start.depth))
+        body = "\n".join(lines[start.line : end]).strip()
+        sections.append(Section(number, body, start.title, start.depth, counted=not start.number))
     return tuple(sections)
 
 
@@ -72,19 +74,22 @@ def _under(top: Section, section: Section) -> bool:
     if section.number.startswith(f"{top.number}."):
         return True
     # "3." is no part of "## 2", however it is set.
-    return section.depth > top.depth and not (top.number[0].isdigit() and section.number[0].isdigit())
+    return section.depth > top.depth and (top.counted or section.counted or not top.number[0].isdigit())
 
 
 def _headings(lines: Sequence[str]) -> Iterator[_Start]:
     fenced = False
     chapter = None
+    top = 0
     for index, line in enumerate(lines):
         fenced ^= line.lstrip().startswith("```")
         found = _HEADING.match(line)
-        if fenced or not found or not (found["hashes"] or _numbers_a_section(found)):
+        follows = None if index and lines[index - 1].strip() else top + 1
+        if fenced or not found or not (found["hashes"] or _numbers_a_section(found, follows)):
             continue
         number, title = found["number"], found["title"].strip(" *#.:\t-\u2013\u2014")
         dots = number.count(".") if number else 0
+        top = int(number.partition(".")[0]) if number and number[0].isdigit() else top
         if found["hashes"] or (found["keyword"] and not dots):
             chapter = number
             yield _Start(index, number, title, len(found["hashes"] or "") or _KEYWORD_DEPTH)
@@ -93,12 +98,15 @@ def _headings(lines: Sequence[str]) -> Iterator[_Start]:
             yield _Start(index, f"{chapter}.{number}" if chapter and not dots else number, title, _PLAIN_DEPTH + dots)
 
 
-def _numbers_a_section(found: re.Match[str]) -> bool:
-    """A wrapped sentence can start with a number too, as in "30 days" or "clause 4 applies"."""
+def _numbers_a_section(found: re.Match[str], follows: int | None) -> bool:
+    """A wrapped sentence can start with a number too, as in "30 days" or "clause 4 applies".
+
+    A bare number counts only where it `follows`: it is the next in turn, and starts a paragraph.
+    """
     number, title = found["number"], found["title"]
     if not number or title[:1].islower() or (found["keyword"] or "").islower():
         return False
-    return bool(found["keyword"] or found["stop"] or "." in number)
+    return bool(found["keyword"] or found["stop"] or "." in number or number == str(follows))
 
 
 def _paragraphs(lines: Sequence[str]) -> Iterator[_Start]:
