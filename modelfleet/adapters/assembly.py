@@ -43,19 +43,22 @@ class _Choice:
 
 
 class Assembly:
-    def __init__(self, model: str, on_frames: OnFrames | None) -> None:
+    def __init__(self, model: str, on_frames: OnFrames | None, choices: int = 1) -> None:
         self.head: Json = {"id": f"chatcmpl-{os.urandom(12).hex()}", "created": int(time.time()), "model": model}
         self.usage: Json | None = None
         self.outputs = 0  # deltas that held something, unlike a bare role or a keep-alive
         self.ended = False  # the stream's end marker has come
         self._on_frames = on_frames
+        self._expected = choices
         self._frames: list[bytes] = []
         self._choices: dict[int, _Choice] = {}
 
     @property
     def whole(self) -> bool:
-        """Whether a finish reason has come, or output and the end marker."""
-        return self.outputs > 0 and (self.ended or all(choice.finish for choice in self._choices.values()))
+        """Whether every choice has its finish reason, or there is output and the end marker has come."""
+        if self.ended:
+            return self.outputs > 0
+        return len(self._choices) >= self._expected and all(choice.finish for choice in self._choices.values())
 
     def add(self, given: Json) -> None:
         """Take one element of a chunk's `choices`."""

@@ -21,6 +21,7 @@ class Encoded(Struct, frozen=True, array_like=True):
     body: bytes
     stream: bool  # whether the reply is asked for as a stream, whatever the job's caller wants
     degraded: tuple[str, ...] = ()  # request fields that the model cannot honour
+    choices: int = 1  # how many answers it asks for
 
 
 class Connection(Protocol):

@@ -16,9 +16,9 @@ _LONGEST_WAIT = 3600.0  # a wild header must not shut a model out for days
 # What reading a document of the wrong shape raises.
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
-_QUOTA = re.compile(
-    r"insufficient_quota|credit.balance|spend_limit|usage_limit_exceeded|billing_error|specified (api )?usage limits"
-)
+_QUOTA = re.compile(r"insufficient_quota|credit_balance|spend_limit|usage_limit_exceeded")
+# Anthropic's 400s. Matched at a message's start, since the rest may quote a caller, and the verdict shuts out all.
+_QUOTA_MESSAGE = re.compile(r"your credit balance is too low|you have reached your specified .*usage limits", re.I)
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long|input is too long"
     r"|exceeds? (the )?(available |model.s )?context|maximum model length|exceeds the maximum number of tokens"
@@ -31,6 +31,8 @@ _BAD_REQUEST = re.compile(r"json\.exception|input is not supported|requires --ji
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
+    "billing_error": 402,
+    "insufficient_quota": 402,
     "permission_error": 403,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
@@ -73,7 +75,7 @@ def _failure(status: int, error: Any, headers: Mapping[str, str], *, billable: b
     reason = error.get("message") or error.get("detail") or error if isinstance(error, dict) else error
     message = str(reason).strip()[:2000] or f"The provider answered with status {status}."
     wait = _retry_after(headers)
-    trigger, code = _classify(status, str(error)[:4000].lower())
+    trigger, code = _classify(status, message, str(error)[:4000].lower())
     if code == "provider_key_refused":  # providers quote a part of the key
         message = f"The provider refused the fleet's key (status {status}). Check the model's `api_key_env`."
     elif status < 400:
@@ -85,14 +87,14 @@ def _failure(status: int, error: Any, headers: Mapping[str, str], *, billable: b
     return AttemptError(trigger, code, message, billable=billable, retry_after=wait)
 
 
-def _classify(status: int, text: str) -> tuple[Trigger, str]:
-    if status == 402 or (status < 500 and _QUOTA.search(text)):
+def _classify(status: int, message: str, text: str) -> tuple[Trigger, str]:
+    if status == 402 or (status == 429 and _QUOTA.search(text)) or _QUOTA_MESSAGE.match(message):
         return "unavailable", "provider_quota_spent"
     if status == 429:
         return "rate_limited", "rate_limit_exceeded"
     if _OVERFLOW.search(text):
         return "overflow", "context_length_exceeded"
-    if _POLICY.search(text):
+    if status < 500 and _POLICY.search(text):
         return "rejected", "content_policy_violation"
     if status in (401, 403):
         return "unavailable", "provider_key_refused"

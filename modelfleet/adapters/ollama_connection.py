@@ -30,14 +30,14 @@ class _Reader(Reader):
     separator = b"\n"
     _calls = 0
 
+    def is_stream(self, start: bytes, content_type: str) -> bool:
+        return True  # a reply in one piece is a stream of one line
+
     def event(self, event: bytes) -> None:
         if event.strip():
             self._take(json.decode(event))
 
-    def whole(self, kind: Kind, reply: Json) -> Json | None:
-        if kind == "chat":
-            self._take(reply)
-            return None
+    def whole(self, kind: Kind, reply: Json) -> Json:
         vectors = reply["embeddings"]
         if json.decode(self.request, type=_Asked).encoding_format == "base64":
             vectors = [base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode() for vector in vectors]

@@ -83,7 +83,7 @@ class OpenAI:
         if "n_predict" in sent:  # llama-server lets it override the cap
             sent["n_predict"] = min(sent["n_predict"], max_output) if sent["n_predict"] >= 0 else max_output
         foreign = [n for n in _FOREIGN if model.cloud and n not in model.forward_fields and holders(sent, n)]
-        return Encoded(path, _without(foreign, json.encode(sent)), streamed, tuple(foreign))
+        return Encoded(path, _without(foreign, json.encode(sent)), streamed, tuple(foreign), sent.get("n", 1))
 
     def connect(self, model: ModelSettings) -> _Connection:
         return _Connection(model)

@@ -63,7 +63,7 @@ class _Connection:
                 if isinstance(answer, Generator | AsyncGenerator):
                     async with contextlib.aclosing(self._pieces(answer)) as pieces:
                         async for piece in pieces:
-                            assembly.emit({"content": piece})
+                            _take(assembly, piece)
                             watchdog.progressed()
                             assembly.flush()
                     answer = ""
@@ -74,7 +74,8 @@ class _Connection:
             raise AttemptError("transient", "provider_error", message, billable=False) from None
         try:
             if isinstance(answer, str):
-                assembly.emit({"content": answer}, "stop")
+                if not assembly.whole:
+                    assembly.emit({"content": answer}, "stop")
                 proposal = proposal_of(kind, assembly.completion(), watchdog.first_token)
             else:
                 proposal = proposal_of(kind, _completed(kind, answer, assembly.head), None)
@@ -94,7 +95,7 @@ class _Connection:
         answer = call() if inspect.iscoroutinefunction(call) else await asyncio.wrap_future(self._threads.submit(call))
         return await answer if inspect.isawaitable(answer) else answer
 
-    async def _pieces(self, source: Generator[str] | AsyncGenerator[str]) -> AsyncGenerator[str]:
+    async def _pieces(self, source: Generator[Any] | AsyncGenerator[Any]) -> AsyncGenerator[Any]:
         if isinstance(source, Generator):
             while (piece := await self._run(functools.partial(next, source, _END))) is not _END:
                 yield piece
@@ -123,6 +124,14 @@ def _load(name: str) -> Callable[..., Any]:
     module, _, attribute = name.partition(":")
     function: Callable[..., Any] = getattr(importlib.import_module(module), attribute)
     return function
+
+
+def _take(assembly: Assembly, piece: str | Json) -> None:
+    if isinstance(piece, str):
+        assembly.emit({"content": piece})
+    else:
+        assembly.usage = piece.get("usage")
+        assembly.emit({}, piece.get("finish_reason", "stop"))
 
 
 def _completed(kind: Kind, answer: Any, head: Json) -> Json:

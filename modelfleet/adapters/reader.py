@@ -25,6 +25,10 @@ class Reader(ABC):
     def whole(self, kind: Kind, reply: Json) -> Json | None:
         """Take an unstreamed reply: into the assembly, or else returned in OpenAI's shape."""
 
+    def is_stream(self, start: bytes, content_type: str) -> bool:
+        """Some servers answer in one piece though they were asked for a stream."""
+        return "event-stream" in content_type or not start.lstrip().startswith((b"{", b"<"))
+
     def feed(self, data: bytes) -> None:
         # Events are cut out as bytes, so a character that is split across packets is whole before it is decoded.
         searched = max(len(self._pending) - 1, 0)

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import hashlib
 import os
+import re
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import urlsplit
@@ -31,10 +32,12 @@ _INSPECT_SECONDS = 3
 
 @functools.lru_cache(maxsize=1024)
 def path_of(url: str, endpoint: str, *, root: bool = False) -> str:
-    """The path of an endpoint under a model's `url`, whether or not that was written with its `/v1`."""
+    """The path of an endpoint under a model's `url`, which may be written with or without its `/v1` or an endpoint."""
     parts = urlsplit(url)
-    base = parts.path.rstrip("/")
+    base = re.sub(r"/(chat/completions|messages|embeddings|rerank)$", "", parts.path.rstrip("/"))
     base = base.removesuffix("/v1") if root else base or "/v1"
+    if endpoint.startswith("/api/"):
+        base = base.removesuffix("/chat").removesuffix("/api")
     return f"{base}{endpoint}?{parts.query}" if parts.query else base + endpoint
 
 
@@ -67,7 +70,7 @@ class HttpConnection(ABC):
         if self._key == "":
             message = f"The variable {self.model.api_key_env} holds no key where this model's worker runs."
             raise AttemptError("unavailable", "provider_key_refused", message, billable=False)
-        assembly = Assembly(self.model.model, on_frames)
+        assembly = Assembly(self.model.model, on_frames, encoded.choices)
         watchdog = Watchdog(timeouts, tokens_show=encoded.stream or kind != "chat")
         try:
             whole = await self._exchange(kind, encoded, self.reader(assembly, encoded.body), watchdog)
@@ -85,15 +88,16 @@ class HttpConnection(ABC):
             async with watchdog, self._calls.request(encoded.path, encoded.body) as response:
                 if response.status >= 300:
                     raise failures.from_status(response.status, response.headers, await self._reason(response))
-                if encoded.stream and "application/json" not in response.headers.get("content-type", ""):
-                    await _follow(response, reader, watchdog)
+                data = await response.read()
+                if encoded.stream and reader.is_stream(data, response.headers.get("content-type", "")):
+                    await _follow(data, response, reader, watchdog)
                     return None
-                reply = msgspec.json.decode(await response.body(), type=Json)
+                reply = msgspec.json.decode(data + await response.body(), type=Json)
                 watchdog.progressed()
                 if reply.get("error"):
                     raise failures.from_reply(reply["error"])
                 return reader.whole(kind, reply)
-        except AttemptError:
+        except (AttemptError, *failures.MISSHAPEN):
             # A finished answer stands, whatever became of the rest of its stream.
             if not reader.assembly.whole:
                 raise
@@ -140,12 +144,13 @@ class _Loading(Exception):
     pass
 
 
-async def _follow(response: "Response", reader: Reader, watchdog: Watchdog) -> None:
+async def _follow(data: bytes, response: "Response", reader: Reader, watchdog: Watchdog) -> None:
     assembly, outputs = reader.assembly, 0
-    while data := await response.read():
+    while data:
         reader.feed(data)
         if assembly.outputs > outputs or assembly.ended:
             outputs = assembly.outputs
             watchdog.progressed(finished=assembly.whole)
             assembly.flush()
+        data = await response.read()
     reader.feed(reader.separator)  # the last event may lack its own

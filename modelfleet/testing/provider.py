@@ -12,7 +12,7 @@ from modelfleet.domain.evidence import PROBE_MARK
 from modelfleet.domain.jobs import Json
 from modelfleet.domain.money import Usage
 from modelfleet.testing import answers, delivery
-from modelfleet.testing.script import Behaviour, Fault, FaultKind, Reply, Request
+from modelfleet.testing.script import Behaviour, Fault, Reply, Request
 from modelfleet.testing.wire import Wire, response
 
 _CALLS = {
@@ -126,9 +126,8 @@ class Provider:
         """A host that measures the model uses up none of its script."""
         if self._record:
             self.probes.append(request)
-        context, tokens = self.models.get(request.model, self.default).context, len(request.prompt) // 4 + 1
-        fault: FaultKind | None = "overflow" if context and tokens > context else None
-        await _answer(wire, dialect, kind, request, Behaviour("ok", Usage(tokens, 1), fault=fault))
+        context, tokens = self.models.get(request.model, self.default).context, request.tokens
+        await _answer(wire, dialect, kind, request, Behaviour("ok", Usage(tokens, 1), context=context))
 
     def _describe(self, endpoint: str, name: str) -> Json | None:
         models = self.models.copy()
@@ -153,6 +152,8 @@ class Provider:
 async def _answer(wire: Wire, dialect: str, kind: str, request: Request, behaviour: Behaviour) -> None:
     reply = behaviour.reply(request) if callable(behaviour.reply) else behaviour.reply
     fault = behaviour.next_fault()
+    if behaviour.context and request.tokens > behaviour.context:
+        fault = Fault("overflow")
     if isinstance(reply, Fault):
         fault, reply = reply, "An answer that breaks off before its end."
     if isinstance(reply, str):

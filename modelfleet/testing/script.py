@@ -81,6 +81,11 @@ class Request:
         """The text of the last message."""
         return "".join(self.texts[-1:])
 
+    @property
+    def tokens(self) -> int:
+        """What counts against a context: a token for four characters."""
+        return sum(map(len, self.texts)) // 4 + 1
+
 
 @dataclass
 class Behaviour:
@@ -94,7 +99,7 @@ class Behaviour:
     fault: Fault | FaultKind | None = None  # for every call after those
     hold: threading.Event | None = None  # answers wait until it is set
     # What it says of itself.
-    context: int | None = None
+    context: int | None = None  # a longer prompt is refused
     digest: str = "0" * 64
     quantisation: str = "Q8_0"
     template: str = "{{ .Prompt }}"
