@@ -13,7 +13,9 @@ Criterion = Literal[
     "expected_cost",
     "dearest_cost",
     "latency",
+    "usual_latency",
     "energy",
+    "usual_energy",
     "pressure",
     "failure",
     "fallback_exposure",
@@ -42,7 +44,9 @@ class Requirements(Thresholds):
     min_quality: Share | None = None  # in the role's benchmark
     min_context: PositiveInt | None = None  # tokens
     modalities: tuple[Modality, ...] = ()
-    languages: tuple[Annotated[str, Field(max_length=35)], ...] = Field((), max_length=32)
+    languages: tuple[Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,3}$")], ...] = Field(
+        (), max_length=32
+    )
     tools: bool = False
     output_format: Literal["json_object", "json_schema"] | None = None
     training: bool = True  # false: only providers that are declared not to train on content
@@ -80,8 +84,8 @@ class RoutePolicy(Requirements):
 _SHIPPED_ORDERS: dict[str, tuple[Criterion, ...]] = {
     "local_first": ("runtime", "expected_cost", "dearest_cost", "latency", "failure", "nodes"),
     "cheapest": ("expected_cost", "dearest_cost", "latency", "failure", "runtime", "nodes"),
-    "fastest": ("latency", "failure", "expected_cost", "dearest_cost", "runtime", "nodes"),
-    "greenest": ("energy", "pressure", "expected_cost", "dearest_cost", "latency", "nodes"),
+    "fastest": ("usual_latency", "latency", "failure", "expected_cost", "dearest_cost", "runtime", "nodes"),
+    "greenest": ("usual_energy", "energy", "pressure", "expected_cost", "dearest_cost", "latency", "nodes"),
 }
 DEFAULT_POLICY = "local_first"
 

@@ -2,7 +2,9 @@
 
 from modelfleet.routing.costs import covers, expected_cost
 from modelfleet.routing.decision import Decision, Exclusion
+from modelfleet.routing.explanation import explain
 from modelfleet.routing.planner import Planner
+from modelfleet.routing.rendering import render
 from modelfleet.routing.selection import weighted
 from modelfleet.routing.traits import Traits, measure
 from modelfleet.routing.walk import Due, Progress, progress
@@ -16,7 +18,9 @@ __all__ = [
     "Traits",
     "covers",
     "expected_cost",
+    "explain",
     "measure",
     "progress",
+    "render",
     "weighted",
 ]

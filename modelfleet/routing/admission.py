@@ -9,9 +9,9 @@ from modelfleet.domain.evidence import ON_TRIAL, PENDING, Candidate, Health, Off
 from modelfleet.domain.privacy import Boundary
 from modelfleet.routing.needs import Needs
 
-_GENERAL = "general"  # the category of the automatic qualification
 # Exclusions by a host that are no mere outage.
-_LASTING = (*ON_TRIAL, "remotely_reachable", "qualification_")
+_LASTING = (*ON_TRIAL, "remotely_reachable", "qualification_rejected", "qualification_stale")
+_SHIFTING = ("device_pressure", "attestation_missing")  # a healthy host may yet put these right
 
 
 class Ask(Struct, frozen=True):
@@ -48,7 +48,7 @@ class Verdict(Struct, frozen=True, eq=False):
 
 
 def admit(name: str, model: ModelSettings, candidate: Candidate, ask: Ask, now: float) -> Verdict:
-    health, needs = candidate.health, ask.needs
+    health = candidate.health
     if code := _barred(model, ask):
         return Verdict(name, model, health, code)
     offers = [offer for offer in candidate.offers if model.cloud or ask.host in (None, offer.host)]
@@ -56,34 +56,38 @@ def admit(name: str, model: ModelSettings, candidate: Candidate, ask: Ask, now: 
     current = [offer for offer in offers if offer.expires > now]
     fit = [offer for offer in current if not _unfit(model, offer, ask)]
     ready = [offer for offer in fit if not outage(offer, on_trial=ask.on_trial)]
+    healthy = [offer for offer in current if not offer.exclusion]
 
-    may_wait = True
     if ready:
         code = health.exclusion
     elif fit:
         code = outage(fit[0], on_trial=ask.on_trial)
-    elif current and not current[0].exclusion:
-        code = _unfit(model, current[0], ask)
-        may_wait = code in ("device_pressure", "pressure_unknown", "attestation_missing")
+    elif healthy:
+        code = _unfit(model, healthy[0], ask)
     else:
         code = current[0].exclusion if current else "evidence_stale" if offers else "evidence_unknown"
+    all_unfit = not fit and bool(healthy) and len(healthy) == len(offers)
+    may_wait = code is not None and (not all_unfit or code in _SHIFTING)
     # With no word from any host, only the record can vouch for it.
-    vouched = bool(fit) or (not current and not _unfit(model, Offer("", 0, now), ask))
+    choosy = not model.cloud and _rests_on_host(model, ask.needs)
+    vouched = bool(fit) or not (current or choosy or _unfit(model, Offer("", 0, now), ask))
     standby = code is not None and vouched and not code.startswith(_LASTING)
 
-    # A host that joins later has proved nothing, so a node with demands on its host names those that met them.
     chosen = ready or fit
-    demanding = needs.role or any(
-        limit is not None for limit in (needs.max_energy, needs.max_pressure, needs.min_quality, needs.min_context)
-    )
     hosts: tuple[str, ...] = ()
     if not model.cloud and ask.host:
         hosts = (ask.host,)
-    elif not model.cloud and (demanding or len(fit) < len(current)):
+    elif not model.cloud and (choosy or len(fit) < len(current)):
         hosts = tuple(dict.fromkeys(offer.host for offer in chosen))
-    energy, pressure = (worst(getattr(offer, measure) for offer in chosen) for measure in ("energy", "pressure"))
+    energy, pressure = worst(offer.energy for offer in chosen), worst(offer.pressure for offer in chosen)
     context = max(filter(None, (context_of(model, offer) for offer in chosen)), default=model.context)
-    return Verdict(name, model, health, code, bool(code) and may_wait, standby, hosts, context, energy, pressure)
+    return Verdict(name, model, health, code, may_wait, standby, hosts, context, energy, pressure)
+
+
+def _rests_on_host(model: ModelSettings, needs: Needs) -> bool:
+    """Whether a node must name the hosts that met its needs, since one that joins later has proved nothing."""
+    limits = (needs.max_energy, needs.max_pressure, needs.min_quality, needs.min_context)
+    return any(limit is not None for limit in limits) or not model.quality.keys() >= set(needs.role)
 
 
 def outage(offer: Offer, *, on_trial: bool) -> str | None:
@@ -124,7 +128,7 @@ def _barred(model: ModelSettings, ask: Ask) -> str | None:
     if model.context and model.context <= ask.overflows:
         return "context_length_exceeded"
     asked = (ask.output_format,) if ask.output_format else ()
-    return "format_unsupported" if _lacks(getattr(model, "formats", None), needs.output_format, asked) else None
+    return "format_unsupported" if _lacks(model.formats, needs.output_format, asked) else None
 
 
 def _unfit(model: ModelSettings, offer: Offer, ask: Ask) -> str | None:
@@ -156,11 +160,10 @@ def _unqualified(model: ModelSettings, offer: Offer, needs: Needs) -> str | None
         if not model.cloud and role not in qualities:
             return "qualification_missing"
     if needs.min_quality is not None:
-        for role in needs.role or (_GENERAL,):
-            if role not in qualities:
-                return "quality_unknown"
-            if qualities[role] < needs.min_quality:
-                return "quality_too_low"
+        if not needs.role or not qualities.keys() >= set(needs.role):
+            return "quality_unknown"
+        if any(qualities[role] < needs.min_quality for role in needs.role):
+            return "quality_too_low"
     return None
 
 
@@ -183,4 +186,4 @@ def _spoken(tags: Sequence[str] | None) -> list[str] | None:
 
 def latency_of(health: Health) -> float | None:
     """Seconds from now to the end of an attempt."""
-    return None if health.seconds is None else health.seconds + (health.queue_wait or 0.0)
+    return None if health.seconds is None or health.queue_wait is None else health.seconds + health.queue_wait

@@ -13,6 +13,8 @@ from modelfleet.domain.plans import Node, Plan
 from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits, measure
 
 CERTAIN = 10**6  # chances are in parts per million
+_MOST_NODES = 128  # more than the limits on a route's retries, fallbacks and consultants can make
+WHOLE = CERTAIN**_MOST_NODES  # so the chance of any path is a whole number of parts of this
 ASSUMED_CONTEXT = 2**21  # tokens, where a model declares none: the most that any cloud API takes
 _ASSUMED_OUTPUT = 256  # tokens expected of a model that has not answered yet
 _EXPECTED_MEDIA = 1024  # tokens
@@ -84,16 +86,16 @@ def longest_path(nodes: Mapping[str, Node], length: Callable[[Node], T], join: C
     return total
 
 
-def reach(nodes: Mapping[str, Node]) -> tuple[dict[str, int], int]:
-    """The chance that each node runs, as exact numerators over one denominator. Ordered as for `longest_path`."""
-    whole = CERTAIN ** (len(nodes) - 1)  # no path has more edges than that, so each division below is exact
-    chances = dict.fromkeys(nodes, 0) | {next(iter(nodes)): whole}
+def reach(nodes: Mapping[str, Node]) -> dict[str, int]:
+    """The chance that each node runs, in parts of WHOLE. `nodes` is ordered as for `longest_path`."""
+    assert len(nodes) <= _MOST_NODES
+    chances = dict.fromkeys(nodes, 0) | {next(iter(nodes)): WHOLE}
     for node in nodes.values():
         for branch in node.branches:
             chances[branch] += chances[node.id]
         for edge in node.edges:
             chances[edge.target] += chances[node.id] * edge.chance // CERTAIN
-    return chances, whole
+    return chances
 
 
 def dearest_cost(nodes: Mapping[str, Node]) -> Money:
@@ -102,5 +104,5 @@ def dearest_cost(nodes: Mapping[str, Node]) -> Money:
 
 def expected_cost(plan: Plan) -> Fraction:
     """In picodollars."""
-    chances, whole = reach(plan.nodes)
-    return Fraction(sum(chances[node.id] * node.expected for node in plan.nodes.values()), whole)
+    chances = reach(plan.nodes)
+    return Fraction(sum(chances[node.id] * node.expected for node in plan.nodes.values()), WHOLE)

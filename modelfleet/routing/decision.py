@@ -12,6 +12,9 @@ from modelfleet.domain.plans import Plan, Way
 from modelfleet.domain.privacy import Boundary
 from modelfleet.routing.needs import Needs
 
+# Of a host's measures, on a path with no local node. It ranks before any reading, and keeps any threshold.
+NOT_APPLICABLE = -1.0
+
 
 class Exclusion(Struct, frozen=True, array_like=True):
     model: str
@@ -19,12 +22,14 @@ class Exclusion(Struct, frozen=True, array_like=True):
 
 
 class Measures(Struct, frozen=True, omit_defaults=True):
-    """What a plan takes besides money. None is unknown, or for a plan with no local node, not applicable."""
+    """What a plan takes besides money. The usual path is the one on which nothing goes wrong. None is unknown."""
 
     failure: float
     fallback_exposure: float  # the chance that a fallback runs
     latency: float | None = None  # seconds on the slowest path
+    usual_latency: float | None = None
     energy: float | None = None  # mWh on the hungriest path
+    usual_energy: float | None = None
     pressure: float | None = None  # on the busiest host
 
 
@@ -32,10 +37,9 @@ class Rival(Struct, frozen=True):
     """The plan that came second."""
 
     models: tuple[str, ...]
-    expected: Money
+    expected: Money  # to the picodollar
     dearest: Money
     measures: Measures
-    local: bool  # some node runs on a host
 
 
 class Decision(Struct, frozen=True, omit_defaults=True):
@@ -47,6 +51,7 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     way: Way | None = None  # the vetted way that the plan follows
     boundary: Boundary = "device"
     needs: Needs = Needs()
+    scoped: bool = False  # its nodes may each see a different part of the content
     policy: str | None = None
     rule: str | None = None  # the criterion that decided, or the reason why there was no contest
     measures: Measures | None = None

@@ -1,7 +1,6 @@
 """Complete plans, drafted once for many jobs and then priced for each."""
 
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 from functools import cached_property
 
 from msgspec import Struct
@@ -11,7 +10,7 @@ from modelfleet.domain.plans import Edge, Node, NodeKind, Plan, Step, Trigger, W
 from modelfleet.routing import odds
 from modelfleet.routing.admission import Verdict, latency_of, worst
 from modelfleet.routing.costs import CERTAIN, Tariff, dearest_cost, longest_path, reach
-from modelfleet.routing.decision import Measures
+from modelfleet.routing.decision import NOT_APPLICABLE, Measures
 from modelfleet.routing.traits import Traits
 
 _Targets = Mapping[Trigger, str | None]
@@ -70,7 +69,7 @@ class Draft:
         elif outline.consultants:
             self.root = self._consultation()
         self.nodes = dict(reversed(self.nodes.items()))
-        self._chances, self._whole = reach(self.nodes)
+        self._chances = reach(self.nodes)
         self.models = tuple(dict.fromkeys(node.model for node in self.nodes.values() if node.model))
         self.local = any(node.model and not node.cloud for node in self.nodes.values())
         self.cloud = any(node.cloud for node in self.nodes.values())
@@ -84,8 +83,9 @@ class Draft:
             nodes[id] = replace(nodes[id], max_output=cap, expected=expected, ceiling=ceiling)
         return Plan(self.root, nodes, dearest_cost(nodes))
 
-    def expected(self, plan: Plan) -> Fraction:
-        return Fraction(sum([self._chances[id] * plan.nodes[id].expected for id in self._tariffs]), self._whole)
+    def expected(self, plan: Plan) -> int:
+        """In picodollars, times `costs.WHOLE`."""
+        return sum([self._chances[id] * plan.nodes[id].expected for id in self._tariffs])
 
     @cached_property
     def shorter(self) -> "tuple[Draft, str] | None":
@@ -94,16 +94,37 @@ class Draft:
 
     @cached_property
     def measures(self) -> Measures:
-        local = {id: verdict for id, verdict in self._verdicts.items() if not verdict.model.cloud}
-        waits = {id: latency_of(verdict.health) for id, verdict in self._verdicts.items()}
-        energies = {id: verdict.energy for id, verdict in local.items()}
-        latency = energy = None
-        if worst(waits.values()) is not None:
-            latency = longest_path(self.nodes, lambda node: waits.get(node.id) or 0.0, join=max)
-        if worst(energies.values()) is not None:
-            energy = longest_path(self.nodes, lambda node: energies.get(node.id) or 0.0)
-        pressure = worst(verdict.pressure for verdict in local.values())
-        return Measures(round(1 - self._success[self.root], 9), self._exposure(), latency, energy, pressure)
+        usual = self._usual(self.root)
+        pressures = [verdict.pressure for verdict in self._verdicts.values() if not verdict.model.cloud]
+        return Measures(
+            failure=round(1 - self._success[self.root], 9),
+            fallback_exposure=self._exposure(),
+            latency=self._latency(self.nodes),
+            usual_latency=self._latency(usual),
+            energy=self._energy(self.nodes),
+            usual_energy=self._energy(usual),
+            pressure=worst(pressures) if pressures else NOT_APPLICABLE,
+        )
+
+    def _usual(self, id: str) -> dict[str, Node]:
+        node = self.nodes[id]
+        edges = tuple(edge for edge in node.edges if "ok" in edge.triggers)
+        path = {id: replace(node, edges=edges)}
+        for onward in (*node.branches, *(edge.target for edge in edges)):
+            path |= self._usual(onward)
+        return path
+
+    def _latency(self, nodes: dict[str, Node]) -> float | None:
+        waits = {id: latency_of(verdict.health) for id, verdict in self._verdicts.items() if id in nodes}
+        if None in waits.values():
+            return None
+        return round(longest_path(nodes, lambda node: waits.get(node.id) or 0.0, join=max), 9)
+
+    def _energy(self, nodes: dict[str, Node]) -> float | None:
+        used = {id: verdict.energy for id, verdict in self._verdicts.items() if id in nodes and not verdict.model.cloud}
+        if None in used.values():
+            return None
+        return round(longest_path(nodes, lambda node: used.get(node.id) or 0.0), 9) if used else NOT_APPLICABLE
 
     def _exposure(self) -> float:
         onward: dict[str, float] = {}
@@ -124,7 +145,12 @@ class Draft:
             }
             elsewhere = next(iter(others), None)
             roomier = next((id for id, other in others.items() if _may_hold_more(other, verdict)), None)
-            faults = self._again(first) | {"unavailable": elsewhere, "timeout": elsewhere, "overflow": roomier}
+            faults: _Targets = {
+                **self._again(first),
+                "unavailable": elsewhere,
+                "timeout": elsewhere,
+                "overflow": roomier,
+            }
             first = self._answer(f"try{index + 1}", tries[index].kind, verdict, faults, invalid=first)
         return first
 
@@ -161,7 +187,7 @@ class Draft:
             for attempt in (2, 1) if self.outline.second_chance else (1,):
                 id, verdict = f"consult{place}.try{attempt}", consultant.verdict
                 node = Node(id, "retry" if attempt > 1 else "first_try", release=consultant.release)
-                targets = self._again(first) | {"ok": self._checks(id, verdict, first, validates=False)}
+                targets: _Targets = {**self._again(first), "ok": self._checks(id, verdict, first, validates=False)}
                 first = self._add(node, odds.of_call(verdict.health), targets, verdict)
             branches.insert(0, id)
             nobody *= 1 - self._success[id]
@@ -197,7 +223,7 @@ class Draft:
             first = None
             for suffix in (".retry", "") if self.outline.second_chance else ("",):
                 node = Node(f"{id}.review{place}{suffix}", "validation", "review")
-                targets = self._again(first) | {"ok": passed, "invalid": invalid}
+                targets: _Targets = {**self._again(first), "ok": passed, "invalid": invalid}
                 first = self._add(node, chances, targets, reviewer, tariff)
             passed = first
         if validates:

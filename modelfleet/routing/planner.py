@@ -1,7 +1,6 @@
 """From a job and the evidence to a decision. The same inputs give the same one, in any order."""
 
 from bisect import bisect_left, bisect_right
-from math import ceil
 
 from msgspec.structs import replace
 
@@ -16,6 +15,7 @@ from modelfleet.domain.money import Money
 from modelfleet.domain.plans import Node, Way
 from modelfleet.domain.privacy import BOUNDARY_OF, Boundary, tightest
 from modelfleet.routing.admission import Ask, context_of, latency_of, outage
+from modelfleet.routing.costs import WHOLE
 from modelfleet.routing.decision import Decision, Exclusion, Fingerprints, Rival, fingerprint, fingerprints_of
 from modelfleet.routing.drafts import Draft
 from modelfleet.routing.needs import Needs
@@ -130,28 +130,32 @@ _NO_ROUTE = RouteSettings.model_construct(boundary="cloud")
 
 def _select(proposals: Proposals, boundary: Boundary, traits: Traits, needs: Needs, headroom: Money | None) -> Decision:
     breaches: dict[str, str] = {}
-    for rule, drafts in proposals.tiers:
-        bids = _bids(proposals, drafts, traits, needs, headroom, breaches)
+    for tier in proposals.tiers:
+        bids = _bids(proposals, tier.drafts, traits, needs, headroom, breaches)
         if not bids:
             continue
         winner, second, criterion = proposals.ranking.best(bids)
         draft = winner.draft
-        rival = second and Rival(
-            second.draft.models,
-            ceil(second.draft.expected(second.plan)),
-            second.plan.dearest,
-            second.draft.measures,
-            second.draft.local,
+        rival = (
+            None
+            if second is None
+            else Rival(
+                second.draft.models,
+                second.draft.expected(second.plan) // WHOLE,
+                second.plan.dearest,
+                second.draft.measures,
+            )
         )
         return Decision(
             plan=winner.plan,
             route=proposals.route,
-            primary=proposals.primary or (None if rule else draft.models[0]),
+            primary=proposals.primary or (None if tier.rule else draft.models[0]),
             way=draft.outline.way,
             boundary=boundary,
             needs=needs,
+            scoped=proposals.scoped,
             policy=proposals.policy,
-            rule=rule or criterion,
+            rule=tier.rule or criterion,
             measures=draft.measures,
             rival=rival,
             exclusions=_with(proposals.exclusions, breaches),

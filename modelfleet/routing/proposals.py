@@ -1,6 +1,7 @@
 """Every complete plan that a route can offer to jobs of one sort."""
 
-from typing import TypeAlias
+from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,10 +17,9 @@ from modelfleet.domain.privacy import BOUNDARY_OF, Boundary, tightest
 from modelfleet.routing.admission import Ask, Verdict, admit, latency_of
 from modelfleet.routing.decision import Exclusion
 from modelfleet.routing.drafts import Consultant, Draft, Outline, Try
-from modelfleet.routing.selection import Bid, Ranking
+from modelfleet.routing.selection import Bid, Ranking, Shortlist
 from modelfleet.routing.traits import Traits
 
-_Tiers: TypeAlias = list[tuple[str, list[Outline]]]  # each with its rule, or none where the policy decides
 _TYPICAL = Traits(size=4096)  # by which a role's understudy is picked, once for jobs of every size
 
 
@@ -37,49 +37,62 @@ class Sort(Struct, frozen=True):
     too_slow: float | None  # the least latency that would miss the deadline
 
 
+@dataclass
+class Tier:
+    """Plans that compete under the policy. Most jobs never look past the first tier."""
+
+    rule: str | None  # None where the policy decides
+    outlines: list[Outline]
+
+    @cached_property
+    def drafts(self) -> list[Draft]:
+        return [Draft(outline) for outline in self.outlines]
+
+
 class Proposals:
-    """`tiers` is in order of precedence. The plans within one compete under the policy."""
+    """`tiers` is in order of precedence."""
 
     def __init__(
         self, sort: Sort, route: RouteSettings, checks: JobChecks, settings: Settings, catalogue: Catalogue, now: float
     ) -> None:
         self._sort, self._route, self._settings, self._catalogue, self._now = sort, route, settings, catalogue, now
         self._excluded: dict[str, str] = {}
-        self._contenders: dict[tuple[object, ...], list[Draft]] = {}
+        self._shortlists: dict[tuple[int | None, int], Shortlist] = {}
         self.route = sort.route
         self.may_wait = False
         self.policy = route.policy or (None if route.primary or route.consult else DEFAULT_POLICY)
         local: Boundary = "device" if sort.ask.boundary == "device" else "fleet"
         self.ranking = Ranking(settings.policy(self.policy or DEFAULT_POLICY), local)
         self.primary = route.primary
+        self.scoped = bool(checks.documents or route.consult)
         self._base = Outline(
             lambda step, model, release: route.added_bytes(step, model, release, checks),
             on_unknown=route.on_unknown == "continue",
             generates=sort.kind == "chat",
             second_chance=route.retries > 0,
         )
-        tiers: _Tiers = []
+        tiers: list[Tier] = []
         if sort.purpose in ("judge", "qualification") or self._take(checks):
             tiers = self._pinned(sort.pin) if sort.pin else self._consulting() if route.consult else self._routed()
-        self.tiers = [(rule, [Draft(outline) for outline in outlines]) for rule, outlines in tiers if outlines]
+        self.tiers = [tier for tier in tiers if tier.outlines]
         self.exclusions = tuple(Exclusion(*item) for item in sorted(self._excluded.items()))
 
     def contenders(self, drafts: list[Draft], traits: Traits) -> list[Draft]:
         if len(drafts) <= 2:
             return drafts
         like = (traits.cap, traits.choices)
-        if like not in self._contenders:
-            self._contenders[like] = self.ranking.contenders(drafts, traits)
-        return self._contenders[like]
+        if like not in self._shortlists:
+            self._shortlists[like] = Shortlist(self.ranking, drafts, traits)
+        return self._shortlists[like].at(traits.size)
 
-    def _pinned(self, name: str) -> _Tiers:
+    def _pinned(self, name: str) -> list[Tier]:
         sort, route = self._sort, self._route
         verdict = self._answerer(name, replace(sort.ask, needs=sort.ask.needs.of_any_model()))
         # A secondary's error counts against it, so it gets no second try.
         retries = route.retries if sort.purpose == "judge" or name == route.primary else 0
-        return [] if verdict.exclusion else [("pinned", [self._chain(verdict, "first_try", [], retries)])]
+        return [] if verdict.exclusion else [Tier("pinned", [self._chain(verdict, "first_try", [], retries)])]
 
-    def _routed(self) -> _Tiers:
+    def _routed(self) -> list[Tier]:
         route, models = self._route, self._settings.models
         names = [route.primary] if route.primary else sorted(n for n in models if route.role in models[n].roles)
         leaders = [self._answerer(name) for name in names]
@@ -87,22 +100,22 @@ class Proposals:
         on_time = self._on_time([*leaders, *fallbacks])
         standing = [verdict for verdict in fallbacks if verdict.plannable]
         if not route.primary:
-            first = [("", self._by_role(leaders, on_time, standing))]
+            first = [Tier(None, self._by_role(leaders, on_time, standing))]
         elif route.policy:
             rivals = [verdict for verdict in (*leaders, *standing) if verdict.plannable]
-            first = [("", [self._chain(v, "first_try", rivals, route.retries) for v in rivals if v in on_time])]
+            first = [Tier(None, [self._chain(v, "first_try", rivals, route.retries) for v in rivals if v in on_time])]
         else:
             first = [
-                ("primary", [self._chain(v, "first_try", standing, route.retries) for v in leaders if v in on_time])
+                Tier("primary", [self._chain(v, "first_try", standing, route.retries) for v in leaders if v in on_time])
             ]
         later = [
-            ("fallback", [self._chain(verdict, "fallback", standing[place + 1 :], route.retries)])
+            Tier("fallback", [self._chain(verdict, "fallback", standing[place + 1 :], route.retries)])
             for place, verdict in enumerate(standing)
             if verdict in on_time
         ]
         return [*(self._by_way(leaders[0], standing) if route.primary else ()), *first, *later]
 
-    def _by_way(self, primary: Verdict, fallbacks: list[Verdict]) -> _Tiers:
+    def _by_way(self, primary: Verdict, fallbacks: list[Verdict]) -> list[Tier]:
         """A way leans on the primary, so it is void where the primary may not serve the job at all."""
         route, way = self._route, self._sort.way or self._route.way
         if not way or not primary.plannable or not set(way.models) <= set(route.named_models):
@@ -111,7 +124,7 @@ class Proposals:
         if any(verdict.exclusion for verdict in secondaries):
             return []
         usual = self._chain(primary, "first_try", fallbacks, route.retries)
-        return [("vetted" if self._sort.way else "triage", [replace(usual, way=way, secondaries=secondaries)])]
+        return [Tier("vetted" if self._sort.way else "triage", [replace(usual, way=way, secondaries=secondaries)])]
 
     def _by_role(self, members: list[Verdict], on_time: list[Verdict], fallbacks: list[Verdict]) -> list[Outline]:
         ranked = self._ranked([verdict for verdict in members if verdict.plannable])
@@ -134,7 +147,7 @@ class Proposals:
                 behind.append(other)
         return self._chain(leader, "first_try", behind, self._route.retries)
 
-    def _consulting(self) -> _Tiers:
+    def _consulting(self) -> list[Tier]:
         consult = self._route.consult
         assert consult
         consultants = [self._consultant(name, consult.releases.get(name)) for name in consult.models]
@@ -143,7 +156,7 @@ class Proposals:
         arbiter = self._checker(consult.arbiter) if consult.arbiter else None
         present = tuple(consultant for consultant in consultants if consultant.verdict.plannable)
         seated = arbiter if arbiter and arbiter.plannable else None
-        return [("consultation", [replace(self._base, consultants=present, arbiter=seated)])]
+        return [Tier("consultation", [replace(self._base, consultants=present, arbiter=seated)])]
 
     def _take(self, checks: JobChecks) -> bool:
         """False where a reviewer is out of reach, since no answer may then be served."""

@@ -17,7 +17,7 @@ _MEANINGS = {
     "retention_unknown": "its entry gives no `retention_days`",
     "role_not_activated": "the role is not among its `roles`",
     "qualification_missing": "not qualified in the role: run `modelfleet qualify`",
-    "quality_unknown": "it has no benchmark result for the role",
+    "quality_unknown": "`min_quality` needs a `role`, and a benchmark result in it",
     "quality_too_low": "its benchmark result is under `min_quality`",
     "context_length_exceeded": "the prompt has more words than its context has tokens",
     "context_too_small": "its context is under `min_context`",

@@ -12,13 +12,14 @@ from modelfleet.config.requirements import Criterion, Policy, Weights
 from modelfleet.domain.money import Money
 from modelfleet.domain.plans import Plan
 from modelfleet.domain.privacy import Boundary
+from modelfleet.routing.costs import WHOLE, longest_path
 from modelfleet.routing.drafts import Draft
 from modelfleet.routing.needs import Needs
 from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits
 
-_Score: TypeAlias = float | Fraction
+# A score at size zero, and its least and greatest growth per token: costs are convex in the size of a request.
+_Curve: TypeAlias = tuple[float, float, float]
 _COSTS = ("expected_cost", "dearest_cost")
-_HUGE = BYTES_PER_TOKEN << 200  # a size beyond which the dearest path no longer changes
 
 
 class Bid(Struct, frozen=True):
@@ -35,18 +36,15 @@ def breach(bid: Bid, needs: Needs, headroom: Money | None) -> str | None:
     measures = bid.draft.measures
     if needs.max_latency is not None and (measures.latency is None or measures.latency > needs.max_latency):
         return "latency_unknown" if measures.latency is None else "over_max_latency"
-    if needs.max_energy is not None and bid.draft.local:
-        if measures.energy is None:
-            return "energy_unknown"
-        if measures.energy > needs.max_energy:
-            return "over_max_energy"
+    if needs.max_energy is not None and (measures.energy is None or measures.energy > needs.max_energy):
+        return "energy_unknown" if measures.energy is None else "over_max_energy"
     if needs.max_fallback_exposure is not None and measures.fallback_exposure > needs.max_fallback_exposure:
         return "over_max_fallback_exposure"
     if needs.max_cost is not None and bid.plan.dearest > needs.max_cost:
         return "over_max_cost"
-    if needs.max_expected_cost is not None and bid.draft.expected(bid.plan) > needs.max_expected_cost:
+    if needs.max_expected_cost is not None and bid.draft.expected(bid.plan) > needs.max_expected_cost * WHOLE:
         return "over_max_expected_cost"
-    if headroom is not None and bid.plan.dearest > headroom:
+    if headroom is not None and bid.plan.dearest > max(headroom, 0):
         return "over_budget"
     if needs.max_failure is not None and measures.failure > needs.max_failure:
         return "over_max_failure"
@@ -72,39 +70,35 @@ class Ranking:
         self._local = local
 
     def key(self, bid: Bid) -> tuple[object, ...]:
-        return (*(self._score(bid, criterion) for criterion in self._policy.order), bid.draft.models)
+        return (*[self._score(bid, criterion) for criterion in self._policy.order], bid.draft.models)
 
     def best(self, bids: Sequence[Bid]) -> tuple[Bid, Bid | None, str]:
         """The winner, its closest rival, and the rule that parted them."""
         if len(bids) == 1:
             return bids[0], None, "only_candidate"
-        (first, winner), (second, rival), *_ = sorted(((self.key(bid), bid) for bid in bids), key=lambda kept: kept[0])
-        rules = (*self._policy.order, "canonical_id")
-        return winner, rival, next(rule for rule, a, b in zip(rules, first, second, strict=True) if a != b)
-
-    def contenders(self, drafts: Sequence[Draft], traits: Traits) -> list[Draft]:
-        """Those that can come first or second for a request like this one, whatever its size."""
-        kept: list[tuple[Draft, list[tuple[_Score, _Score, _Score]]]] = []
-        curves = {draft: self._curves(draft, traits) for draft in drafts}
-        for draft in sorted(drafts, key=lambda draft: (curves[draft], draft.models)):
-            if sum(_always_ahead(other, curves[draft]) for _, other in kept) < 2:
-                kept.append((draft, curves[draft]))
-        return [draft for draft, _ in kept]
-
-    def _curves(self, draft: Draft, traits: Traits) -> list[tuple[_Score, _Score, _Score]]:
-        """By criterion: the score at size zero, and its least and greatest slope, since costs are convex in size."""
-        sizes = (0, BYTES_PER_TOKEN, _HUGE, _HUGE + BYTES_PER_TOKEN)
-        bids = [Bid(draft, draft.priced(replace(traits, size=size))) for size in sizes]
-        curves: list[tuple[_Score, _Score, _Score]] = []
         for criterion in self._policy.order:
-            if criterion in _COSTS:
-                start, near, far, further = (self._score(bid, criterion) for bid in bids)
-                curves.append((start, near - start, further - far))
-            else:
-                curves.append((self._score(bids[0], criterion), 0, 0))
+            scores = [self._score(bid, criterion) for bid in bids]
+            least = min(scores)
+            ahead = [bid for bid, score in zip(bids, scores, strict=True) if score == least]
+            if len(ahead) == 1:
+                others = [bid for bid in bids if bid is not ahead[0]]
+                return ahead[0], others[0] if len(others) == 1 else min(others, key=self.key), criterion
+            bids = ahead
+        winner, rival, *_ = sorted(bids, key=lambda bid: bid.draft.models)
+        return winner, rival, "canonical_id"
+
+    def curves(self, draft: Draft, traits: Traits) -> list[_Curve]:
+        """One for each criterion."""
+        start, near = (Bid(draft, draft.priced(replace(traits, size=size))) for size in (0, BYTES_PER_TOKEN))
+        curves: list[_Curve] = []
+        for criterion in self._policy.order:
+            score = self._score(start, criterion)
+            least = self._score(near, criterion) - score if criterion in _COSTS else 0
+            steepest = _steepest(start.plan, near.plan) if criterion == "dearest_cost" else least
+            curves.append((score, least, steepest))
         return curves
 
-    def _score(self, bid: Bid, criterion: Criterion) -> _Score:
+    def _score(self, bid: Bid, criterion: Criterion) -> float:
         """Less is better, and unknown is worst."""
         draft, policy = bid.draft, self._policy
         match criterion:
@@ -119,13 +113,32 @@ class Ranking:
                 return policy.boundaries.index(widest) if widest in policy.boundaries else math.inf
             case "nodes":
                 return len(draft.nodes)
-            case "energy" | "pressure" if not draft.local:
-                return -1  # not applicable: it asks nothing of any host
         measure: float | None = getattr(draft.measures, criterion)
         return math.inf if measure is None else measure
 
 
-def _always_ahead(ahead: list[tuple[_Score, _Score, _Score]], behind: list[tuple[_Score, _Score, _Score]]) -> bool:
+class Shortlist:
+    """The drafts that can come first or second for requests that differ only in size, so that few need pricing."""
+
+    def __init__(self, ranking: Ranking, drafts: Sequence[Draft], traits: Traits) -> None:
+        curves = {draft: ranking.curves(draft, traits) for draft in drafts}
+        kept: list[Draft] = []
+        for draft in sorted(drafts, key=lambda draft: (curves[draft], draft.models)):
+            if sum(_always_ahead(curves[other], curves[draft]) for other in kept) < 2:
+                kept.append(draft)
+        self._leading = [(draft, *curves[draft][0]) for draft in kept]
+
+    def at(self, size: int) -> list[Draft]:
+        tokens = size // BYTES_PER_TOKEN
+        second = sorted([start + steepest * tokens for _, start, _, steepest in self._leading])[1]
+        return [draft for draft, start, least, _ in self._leading if start + least * tokens <= second]
+
+
+def _steepest(start: Plan, near: Plan) -> Money:
+    return longest_path(near.nodes, lambda node: node.ceiling - start.nodes[node.id].ceiling)
+
+
+def _always_ahead(ahead: list[_Curve], behind: list[_Curve]) -> bool:
     """`ahead` was sorted first, so it also wins where all is equal."""
     for (start, least, steepest), (other_start, other_least, other_steepest) in zip(ahead, behind, strict=True):
         if start > other_start or steepest > other_least:
@@ -147,5 +160,5 @@ def weighted(weights: Weights, *, cost: Money, seconds: float, primary_cost: Mon
 def _share(measure: float, primary: float) -> Fraction:
     """Beside a primary that takes nothing, nothing is par and anything more is out of the running."""
     if not primary:
-        return Fraction(_HUGE if measure else 1)
+        return Fraction(WHOLE if measure else 1)
     return Fraction(measure) / Fraction(primary)
