@@ -50,3 +50,13 @@ class Choice(Struct, frozen=True, omit_defaults=True):
     at: float = 0.0
     size: int = 0
     behind: bool = False  # sent to the primary because its class's audits had fallen behind
+
+
+class Controls(Struct, frozen=True, omit_defaults=True):
+    """What operators have said about a route, which overrides vetting. Ways go by name, and "" is the primary."""
+
+    serial: int = 0
+    pins: dict[str, str] = {}  # by class
+    bans: tuple[tuple[str, str], ...] = ()  # a model and a class, or "" for all
+    rollback: int | None = None  # the version that the route is held at
+    held: dict[str, str] = {}  # that version's ways

@@ -1,7 +1,9 @@
 """What a prompt is recognised by: its shape, its size and hashes of its wording."""
 
 import re
+from collections.abc import Iterable
 from hashlib import blake2b
+from itertools import chain, repeat
 from zlib import crc32
 
 import msgspec
@@ -9,12 +11,14 @@ import msgspec
 from modelfleet.config.vetting import RouteVetting
 from modelfleet.domain.jobs import Json
 
-_WINDOW = 800  # characters at each end of a message, so that a long prompt takes no longer than a short one
+# In characters. Only the ends of a long message are read, so that it takes no longer than a short one.
+_SHORT, _EDGE, _READ = 2000, 240, 12_000
 _SHAPING = ("tools", "functions", "tool_choice", "response_format")
 _NAME = re.compile(r"[A-Za-z0-9][\w./:-]{0,63}", re.ASCII)
 # A few UTF-8 continuation bytes also split, which gives word-like pieces in scripts that have no spaces.
 _SEPARATORS = b"!\"#$%&'()*+,-./;<=>@[\\]^_`{|}~\x80\x81\x82\x8c\x9a"
 _WORDS = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS)).lower()
+_CUE = re.compile(r"^[^\d\n:]{2,40}:", re.MULTILINE)
 _START, _END = 1, 2
 
 
@@ -41,21 +45,45 @@ class Prompt:
         return f"{name}+{self.shape}" if self.shape else name
 
     def features(self) -> set[int]:
-        """Runs of three words, digits aside. Prompts of two shapes share none."""
-        features: set[int] = set()
-        chosen = self.messages if len(self.messages) <= 3 else [*self.messages[:2], self.messages[-1]]
-        for role, text in chosen:
-            seed = crc32(f"{self.shape}{role}".encode())
-            if role != "user":
-                # Long instructions may differ in their middle alone.
-                whole = crc32(text[: 64 * _WINDOW].encode().translate(_WORDS, b"0123456789"))
-                features.update(hash((seed, whole, copy)) for copy in range(3))
-            if len(text) > 2 * _WINDOW:
-                text = f"{text[:_WINDOW]} {text[-_WINDOW:]}"
-            plain = text.strip().encode().translate(_WORDS, b"0123456789").replace(b"\n", b" | ")
-            words = [_START, _START, *map(crc32, plain.split()), _END, _END]
-            features.update(map(hash, zip([seed] * len(words), words, words[1:], words[2:], strict=False)))
+        """Its cues and runs of three words, digits aside. Prompts of two shapes share none."""
+        features = set(self.cues())
+        for role, text in self._telling():
+            features.update(self._wording(role, text))
         return features
+
+    def opening(self) -> set[int]:
+        """The features of the places where instructions usually stand, and one word may change the task."""
+        features: set[int] = set()
+        for role, text in self._telling():
+            features.update(self._wording(role, text[:_EDGE] if role == "user" else text))
+        return features
+
+    def cues(self) -> frozenset[int]:
+        """Headings such as `Summarize:`, which make a template however short they are."""
+        found = _CUE.findall(_ends(self.messages[-1][1], _EDGE).lstrip()) if self.messages else ()
+        return frozenset(crc32(f"{self.shape}{cue}".encode()) for cue in found)
+
+    def _telling(self) -> list[tuple[str, str]]:
+        return self.messages if len(self.messages) <= 3 else [*self.messages[:2], self.messages[-1]]
+
+    def _wording(self, role: str, text: str) -> Iterable[int]:
+        seed, marks = crc32(f"{self.shape}{role}".encode()), []
+        if len(text) > _SHORT:
+            # Whole sentences are much quicker. Each counts thrice, as a word does in runs of three.
+            sentences = _plain(_ends(text, _READ)).split(b"\n")
+            marks = [crc32(sentence, seed) for sentence in sentences if len(sentence) > 20]
+            marks += [mark + copy for mark in marks for copy in (1, 2)]
+            text = _ends(text, _EDGE)
+        words = [_START, _START, *map(crc32, _plain(text).replace(b"\n", b" | ").split()), _END, _END]
+        return chain(marks, map(hash, zip(repeat(seed), words, words[1:], words[2:])))
+
+
+def _ends(text: str, length: int) -> str:
+    return f"{text[:length]} {text[-length:]}" if len(text) > 2 * length else text
+
+
+def _plain(text: str) -> bytes:
+    return text.strip().encode().replace(b". ", b"\n").translate(_WORDS, b"0123456789")
 
 
 def _text(content: object) -> str:

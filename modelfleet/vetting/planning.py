@@ -1,0 +1,118 @@
+"""The boldest assignment of ways to classes that the evidence certifies."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from modelfleet.vetting import bounds
+from modelfleet.vetting.estimates import PRICES, Estimate, picks, worthwhile
+from modelfleet.vetting.evidence import OWN_PROMPTS, Evidence
+
+GUARD = 3  # times the tolerance, which a class's own divergence must stay under
+_AMBITION = 0.85  # of the tolerance: what a plan could use once the evidence is ample
+_UPGRADES = 12
+_WORTH_A_CHANGE = 1.02
+
+
+class Outlook:
+    """One class's options."""
+
+    def __init__(self, evidence: Evidence, options: list[Estimate], worth: float, tolerance: float) -> None:
+        self.evidence = evidence
+        self.options = {option.way: option for option in options}
+        self.worth = worth
+        hopeful = [option for option in options if worthwhile(option) and option.divergence < GUARD * tolerance]
+        self.hopes = picks(hopeful, worth)
+        fit = [option for option in options if not evidence.watch.suspended and self._guard(option, tolerance)]
+        self.fit = {option.way for option in fit}
+        self.picks = self.hopes if fit == hopeful else picks(fit, worth)
+
+    def _guard(self, option: Estimate, tolerance: float) -> bool:
+        tally = self.evidence.tallies.get(option.way)
+        if tally is None or len(tally.prompts) < OWN_PROMPTS:
+            return False
+        return worthwhile(option) and tally.divergence < GUARD * tolerance
+
+
+@dataclass(frozen=True)
+class Proposal:
+    ways: dict[str, tuple[str, int]] = field(default_factory=dict)  # by class: the way, and the rank of its price
+    rank: int = 0  # of the price for the other classes
+    divergence: float = 0.0
+    bound: float = 0.0
+    saving: float = 0.0
+
+
+class Planner:
+    def __init__(self, outlooks: Mapping[str, Outlook], shares: Mapping[str, float], tolerance: float, risk: float):
+        self._outlooks = outlooks
+        self._shares = shares
+        self._tolerance = tolerance
+        self._risk = risk
+        self._ready = {name: outlook for name, outlook in outlooks.items() if outlook.fit}
+
+    def plan(self, current: Proposal) -> Proposal:
+        best = self._upgraded(self._by_price())
+        kept = {
+            name: pick
+            for name, pick in current.ways.items()
+            if name in self._ready and pick[0] in self._ready[name].fit
+        }
+        standing = self.certify(kept, current.rank)
+        return standing if standing and standing.saving * _WORTH_A_CHANGE >= best.saving > 0 else best
+
+    def frontier(self) -> int:
+        """The rank of the boldest price that more evidence might certify."""
+        present = [
+            (share, self._outlooks[name].hopes) for name, share in self._shares.items() if name in self._outlooks
+        ]
+        for rank in reversed(range(len(PRICES))):
+            divergence = sum(share * pick.divergence for share, hopes in present if (pick := hopes[rank]))
+            if divergence <= _AMBITION * self._tolerance:
+                return rank
+        return 0
+
+    def certify(self, ways: dict[str, tuple[str, int]], rank: int) -> Proposal | None:
+        """Ways that were picked for their good samples look better than they are, so that optimism is added back.
+
+        It is the gap to what the picks did on comparisons made after them, or to the borrowing estimates.
+        """
+        strata, saving, borrowed, fresh = [], 0.0, 0.0, 0.0
+        for name, outlook in self._ready.items():
+            if share := self._shares.get(name):
+                way, own_rank = ways.get(name, ("", rank))
+                compared, diverged = outlook.evidence.fresh[own_rank] if outlook.evidence.fresh else (0, 0)
+                if way:
+                    tally, option = outlook.evidence.tallies[way], outlook.options[way]
+                    strata.append(bounds.Stratum(share, tally.compared, tally.diverged))
+                    saving += share * outlook.worth * option.saving
+                    borrowed += share * option.divergence
+                fresh += share * diverged / max(compared, 1)
+        seen = bounds.estimate(strata)
+        divergence = max(seen, borrowed, fresh) if strata else 0.0
+        if divergence > self._tolerance:
+            return None
+        bound = bounds.upper_bound(strata, self._tolerance, self._risk) + divergence - seen
+        return Proposal(ways, rank, divergence, bound, saving) if bound <= self._tolerance else None
+
+    def _by_price(self) -> Proposal:
+        tried = None
+        for rank in reversed(range(len(PRICES))):
+            ways = {name: pick.way for name, outlook in self._ready.items() if (pick := outlook.picks[rank])}
+            if ways != tried and (plan := self.certify({name: (way, rank) for name, way in ways.items()}, rank)):
+                return plan
+            tried = ways
+        return Proposal()
+
+    def _upgraded(self, plan: Proposal) -> Proposal:
+        """One price moves many classes at once. Single classes, the most rewarding first, use what room is left."""
+        steps = sorted(
+            (rank, -self._shares[name], name, pick.way)
+            for name, outlook in self._ready.items()
+            if name in self._shares
+            for rank, pick in enumerate(outlook.picks)
+            if pick and rank >= plan.rank and (rank == 0 or pick is not outlook.picks[rank - 1])
+        )
+        for rank, _, name, way in steps[:_UPGRADES]:
+            if plan.ways.get(name, ("",))[0] != way:
+                plan = self.certify(plan.ways | {name: (way, rank)}, plan.rank) or plan
+        return plan

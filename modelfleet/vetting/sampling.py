@@ -1,0 +1,124 @@
+"""Which jobs are compared, and with which secondaries: where it is likely to pay, and within a cap."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from random import Random
+
+from modelfleet.config.routes import RouteSettings
+from modelfleet.vetting.estimates import PRICES, Estimate, worthwhile
+from modelfleet.vetting.evidence import OWN_PROMPTS, Tally
+from modelfleet.vetting.planning import GUARD, Outlook
+from modelfleet.vetting.samples import Order, Sample, Spend, models_in, name_of
+from modelfleet.vetting.state import RouteState
+
+_HORIZON = 1500  # jobs that a new route is expected to get; an older one, as many again as it has had
+_HOPE = 1.3  # standard deviations of doubt that a way is given the benefit of
+_RETURN = 3  # times its cost, that a comparison must promise
+_SECOND_CHANCE = 0.005  # that a secondary which was given up on is tried on a job all the same
+_CANARY_SAMPLES = 200  # in each class, after which a canary gets second chances only
+_MOST_MODELS = 4  # for one job
+_MOST_PENDING = 256
+_LEAST_PENDING = 8
+
+
+class Sampler:
+    """Serves one analysis."""
+
+    def __init__(
+        self,
+        route: RouteSettings,
+        state: RouteState,
+        shares: Mapping[str, float],
+        rank: int,
+        random: Random,
+    ) -> None:
+        self._route, self._state = route, state
+        self._shares, self._rank, self._random = shares, rank, random
+        self._gains: dict[str, dict[str, float]] = {}
+        account, usual = state.account, state.primary.spend
+        # In average jobs of the primary. Only half of what has been saved may be spent on more vetting.
+        limit = max(route.vetting.stake, route.vetting.max_loss * account.jobs)
+        self._purse = limit + max(self._jobs(account.baseline - account.served), 0) / 2
+        self._spent = self._jobs(sum((order.expected for order in state.pending.values()), account.vetting))
+        self._waiting = Counter(order.class_id for order in state.pending.values())
+        self._unknown = usual.times(0.25)
+
+    def order(self, sample: Sample, name: str, outlook: Outlook, allowed: Sequence[str]) -> Order | None:
+        """The choice never depends on how the job turned out, or the comparisons would be biased."""
+        watch, serving, ran = outlook.evidence.watch, self._state.ways.get(name), sample.choice.way
+        due = serving and (watch.due(self._random) or sample.choice.behind)
+        required = models_in(way) if (way := watch.suspended or (serving if due else None)) else []
+        if len(self._state.pending) >= _MOST_PENDING * (2 if required else 1):
+            return None
+        # A few more than are needed keep the evidence coming, and a flood of them would only cost.
+        if required and not ran and self._waiting[name] >= _LEAST_PENDING:
+            required = []
+        if name not in self._gains:
+            self._gains[name] = self._appetite(name, outlook, allowed)
+        # A way that often turns to the primary has often paid for its answer already.
+        held = outlook.options.get(name_of(ran)) if ran else None
+        primary = outlook.evidence.primary.spend.times(max(held.saving, 0) if held else bool(ran))
+        models = self._worth_asking(sample, name, outlook, allowed, 0 if required else self._jobs(primary))
+        if not ran and self._spent < self._purse:
+            models += [model for model in self._route.canaries if self._curious(outlook, model)]
+        if not models and not required:
+            return None
+        models = list(dict.fromkeys([*required, *models, *(ran.models if ran else ())]))
+        expected = sum((self._replay(model) for model in models if not ran or model not in ran.models), primary)
+        self._spent += self._jobs(expected)
+        self._waiting[name] += 1
+        self._state.pending[sample.job] = Order(sample, name, tuple(models), expected)
+        return self._state.pending[sample.job]
+
+    def _worth_asking(
+        self, sample: Sample, name: str, outlook: Outlook, allowed: Sequence[str], overhead: float
+    ) -> list[str]:
+        """`overhead` is what the primary's answer would cost. The emptier the purse, the more a replay must promise."""
+        left = 1 - self._spent / self._purse
+        if left <= 0:
+            return []
+        gains = self._gains[name]
+        if not sample.choice.way and self._random.random() < _SECOND_CHANCE:
+            return self._random.sample(allowed, min(len(allowed), _MOST_MODELS))
+        wanted: list[str] = []
+        for way in sorted(gains, key=lambda way: -gains[way]):
+            more = [model for model in models_in(way) if model not in wanted]
+            cost = (0 if wanted else overhead) + sum(self._jobs(self._replay(model)) for model in more)
+            if gains[way] * left > _RETURN * cost and len(wanted) + len(more) <= _MOST_MODELS:
+                wanted += more
+        return wanted
+
+    def _appetite(self, name: str, outlook: Outlook, allowed: Sequence[str]) -> dict[str, float]:
+        """By way: the likely saving over the class's future, for each comparison that it would take to prove it."""
+        share, tolerance = self._shares.get(name, 0), self._route.tolerance
+        future = outlook.worth * max(share * max(self._state.account.jobs, _HORIZON), 1)
+        price, hope, serving = PRICES[self._rank] / outlook.worth, outlook.hopes[self._rank], self._state.ways.get(name)
+
+        def value(option: Estimate | None, doubts: float = 0) -> float:
+            return option.saving - price * max(option.divergence - doubts * option.doubt, 0) if option else 0
+
+        gains = {model: future for model in allowed if model not in outlook.options}
+        for option in outlook.options.values():
+            least = option.divergence - _HOPE * option.doubt
+            if not worthwhile(option) or least >= GUARD * tolerance or least * share > tolerance:
+                continue
+            gain = value(option, _HOPE) - value(hope)
+            if option is hope and option.way != serving:
+                held = outlook.options.get(serving or "")
+                gain = max(gain, option.saving - (held.saving if held else 0))
+            gains[option.way] = gain * future / (option.compared + OWN_PROMPTS)
+        return gains
+
+    def _curious(self, outlook: Outlook, canary: str) -> bool:
+        compared = outlook.evidence.tallies.get(canary, Tally()).compared
+        return compared < _CANARY_SAMPLES or self._random.random() < _SECOND_CHANCE
+
+    def _replay(self, model: str) -> Spend:
+        return self._state.replays[model].spend if model in self._state.replays else self._unknown
+
+    def _jobs(self, spend: Spend) -> float:
+        """In average jobs of the primary: by money, or by run time where the primary is free."""
+        usual = self._state.primary.spend
+        if usual.cost:
+            return spend.cost / usual.cost
+        return spend.seconds / usual.seconds if usual.seconds else 0.0
