@@ -35,6 +35,9 @@ class RouteSettings(RoutePolicy, RouteVetting, RouteChecks):
     def _has_a_server(self) -> Self:
         if self.primary is None and self.role is None and self.consult is None:
             raise ValueError("needs a `primary` or a `role`")
+        if self.vetted and (self.primary is None or self.primary in (*self.secondaries, *self.canaries)):
+            raise ValueError("`secondaries` and `canaries` are compared with a `primary`, which cannot be among them")
+        self.check_beside(self.primary, self.fallbacks, (*self.secondaries, *self.canaries))
         return self
 
     @property

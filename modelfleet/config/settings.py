@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Self
 
-from pydantic import ByteSize, PositiveFloat, PositiveInt, model_validator
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, model_validator
 
 from modelfleet.config.base import Budget, Name, Section
 from modelfleet.config.models import ModelSettings
@@ -14,6 +14,7 @@ from modelfleet.config.records import FleetHosts
 from modelfleet.config.requirements import FleetPolicies
 from modelfleet.config.routes import RouteSettings
 from modelfleet.domain.errors import FleetError
+from modelfleet.domain.jobs import Job
 
 _MIB = 2**20
 
@@ -22,15 +23,17 @@ class Limits(Section):
     body: ByteSize = ByteSize(64 * _MIB)  # of one request
     nesting: PositiveInt = 64  # of one request's JSON
     upload: ByteSize = ByteSize(200 * _MIB)  # of one file
+    files: ByteSize = ByteSize(2048 * _MIB)  # of all stored files
     backlog: ByteSize = ByteSize(2048 * _MIB)  # of all the jobs that have not ended
     deadline: PositiveFloat = 7 * 24 * 3600  # seconds that a job may take
     retention: PositiveFloat = 24 * 3600  # seconds that a job is kept after it has ended
+    file_retention: PositiveFloat = 30 * 24 * 3600  # seconds that a file or a batch is kept
     lease: PositiveFloat = 5  # seconds of silence after which a worker counts as dead
 
 
 class Settings(FleetPolicies, FleetHosts, FleetNotices):
-    models: dict[Name, ModelSettings] = {}
-    routes: dict[Name, RouteSettings] = {}
+    models: dict[Name, ModelSettings] = Field(default_factory=dict)
+    routes: dict[Name, RouteSettings] = Field(default_factory=dict)
     budget: Budget | None = None
     limits: Limits = Limits()
 
@@ -48,6 +51,10 @@ class Settings(FleetPolicies, FleetHosts, FleetNotices):
                         'Set boundary = "cloud" if its content may leave the fleet'
                     )
         return self
+
+    def route_of(self, job: Job) -> RouteSettings:
+        """A job that is pinned to a model outside any route gets the defaults."""
+        return self.route(job.route) if job.route else RouteSettings(primary=job.pin, boundary=job.boundary)
 
     def route(self, name: str) -> RouteSettings:
         if name not in self.routes:

@@ -4,6 +4,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from modelfleet.domain.errors import FleetError
 from modelfleet.domain.money import Money
 from modelfleet.domain.privacy import Boundary, Classification
 
@@ -34,6 +35,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     parent: str | None = None  # the job that it came from, and is erased with
     host: str | None = None  # the host that must run it: always set for a `device` job
     batch: str | None = None
+    notify: str | None = None  # the notice that is sent when it ends
     stream: bool = False
     waiting: bool = False  # its caller is on the line, so it fails instead of waiting for a model that is down
     trace: str | None = None  # W3C traceparent
@@ -66,7 +68,15 @@ class Result(Struct, frozen=True, omit_defaults=True):
 
     @property
     def text(self) -> str:
-        return text_of(self.response) if self.response else ""
+        """Raises the job's error, so that a failure is never taken for an empty answer."""
+        return text_of(self.answer())
+
+    def answer(self) -> Json:
+        """The response. Raises FleetError if there is none."""
+        if self.response is None:
+            error = self.error or Failure("conflict", f"The job is still {self.state}.")
+            raise FleetError(error.code, error.message, job=self.id)
+        return self.response
 
 
 def text_of(response: Json) -> str:

@@ -87,6 +87,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     revision: str | None = None  # of the model that answered: see `Offer.revision`
     energy: float | None = None  # mWh
     ended: float = 0.0
+    unread: bool = False  # a reviewer or an arbiter has replied, and the router has yet to conclude from it
 
 
 class Proposal(Struct, frozen=True, omit_defaults=True):
