@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import click
 import msgspec
@@ -28,3 +29,8 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, title: st
     for row in rows:
         made.add_row(*("-" if cell is None else printable(str(cell)) for cell in row))
     return made
+
+
+def moment(seconds: float) -> str:
+    """In local time, with its offset."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")

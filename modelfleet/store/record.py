@@ -46,6 +46,7 @@ class Standing(Struct, omit_defaults=True):
     came_from: str | None = None  # the lane that a router took it from
     bound: bool = False  # to a plan, with its dearest path reserved
     attempts: dict[str, Any] = {}  # by node: those that are published or running
+    losses: int = 0  # workers that died while they ran it
     cost: str = "0"
     estimated: bool = False
     streamed: str | None = None  # the node whose text the caller may have seen

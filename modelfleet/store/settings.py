@@ -20,6 +20,10 @@ async def publish(store: Store, settings: Settings) -> None:
     await store.run(WRITE, "HSET", keys.SETTINGS, "version", version, "json", text)
 
 
+async def is_published(store: Store) -> bool:
+    return bool(await store.call("EXISTS", keys.SETTINGS))
+
+
 class PublishedSettings:
     """A copy that is read again only when its version has changed."""
 

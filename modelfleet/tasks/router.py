@@ -118,6 +118,8 @@ class Router:
         if decision.plan is None:
             assert decision.refusal
             turn.refuse(decision.refusal, may_wait=decision.may_wait)
+            if decision.may_wait and decision.needs.max_pressure is not None:  # too restless to be in the epoch
+                turn.look_again(turn.now + 2)
         elif asks and not (grants := await approvals.review(self._store, record, decision, planner, settings)):
             turn.move.approval = True
         else:

@@ -66,7 +66,7 @@ class Turn:
             return
         self.move.lane = f"stalled:{self.outlook.epoch}"
         if job.waiting:
-            self._look_again(job.created + _PATIENCE)
+            self.look_again(job.created + _PATIENCE)
         standing = self.record.standing
         if standing.bound and standing.cost == "0" and not (standing.attempts or self.move.attempts):
             self.move.unbind, self.fields = list(self.record.outcomes), {}
@@ -145,7 +145,7 @@ class Turn:
                 return self._fail(node, "unavailable", failure)
             return self.refuse(failure, may_wait=True)
         if (resumes := self._backoff(node)) > self.now:
-            return self._look_again(resumes)
+            return self.look_again(resumes)
         if not self._room.has(queue, in_turn=record.standing.bound or record.standing.came_from == queue):
             self.move.lane = queue
             return None
@@ -216,7 +216,7 @@ class Turn:
         outcome = Outcome(trigger, failure.code, ended=self.now)
         self.fields |= self.record.note(node.id, outcome, Artifact(model=node.model, reasons=(failure.message,)))
 
-    def _look_again(self, when: float) -> None:
+    def look_again(self, when: float) -> None:
         self.move.timer = min(int(when * 1000) + 1, self.move.timer or 2**62)
 
     def _reasons(self, node: str) -> str:

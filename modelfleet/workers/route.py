@@ -10,7 +10,7 @@ from modelfleet.config.settings import Settings, read_settings
 from modelfleet.domain.errors import FleetError
 from modelfleet.store import presence, sweep
 from modelfleet.store.record import FLEET_DESK, desk_of
-from modelfleet.store.settings import publish
+from modelfleet.store.settings import is_published, publish
 from modelfleet.tasks.router import Router
 from modelfleet.telemetry import logs
 from modelfleet.workers.worker import Worker, task
@@ -39,7 +39,7 @@ class _Config:
 
     async def follow(self) -> None:
         worker = self._worker
-        if (stamp := self._stamp()) == self._seen:
+        if (stamp := self._stamp()) == self._seen and await is_published(worker.store):
             return
         try:
             settings = await asyncio.to_thread(self._read)

@@ -37,7 +37,7 @@ class Worker:
         self.client = AsyncClient.at(site)
         self.secrets = self.client.secrets = Secrets.load(site, role, host)
         self.store, self.published, self.host = self.client.store, self.client.published, self.secrets.host
-        self.name = f"{role}-{os.getpid()}@{self.host}"
+        self.name = f"{role}-{os.urandom(3).hex()}@{self.host}"
         self.stopping = asyncio.Event()
         self.checked = False  # it has looked at its models, whatever it found
         self._node = Node(self.store.address, self.name, self._queues)

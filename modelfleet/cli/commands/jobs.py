@@ -1,12 +1,11 @@
 """List jobs, or show, cancel, retry or erase one."""
 
-from datetime import datetime
 from typing import get_args
 
 import click
 
 from modelfleet.cli.options import at_site, json_option
-from modelfleet.cli.output import console, print_json, table
+from modelfleet.cli.output import console, moment, print_json, table
 from modelfleet.client import AsyncClient
 from modelfleet.client.results import job_json
 from modelfleet.config.site import Site
@@ -44,10 +43,19 @@ async def command(
         if job is None:
             _print_list(await _list(fleet.store, state, route, everything, limit), as_json)
         elif action == "show":
-            print_json(job_json(await fleet.job(job).status()))
+            print_json(await _show(fleet, job))
         else:
             done = await _act(fleet, action, job)
             print_json(done) if as_json else click.echo(done["message"])
+
+
+async def _show(fleet: AsyncClient, job_id: str) -> Json:
+    result, record = await fleet.job(job_id).status(), await fleet.job(job_id).record()
+    nodes = {
+        node: {"trigger": outcome.trigger, "cost": format_money(outcome.cost), "artifact": record.artifact(node)}
+        for node, outcome in record.outcomes.items()
+    }
+    return job_json(result) | {"request": record.content(), "nodes": nodes, "workers_lost": record.standing.losses}
 
 
 async def _act(fleet: AsyncClient, action: str, job_id: str) -> Json:
@@ -84,7 +92,7 @@ def _print_list(jobs: list[Standing], as_json: bool) -> None:
     rows = [
         {
             "id": job.id,
-            "created": datetime.fromtimestamp(job.created / 1000).astimezone().isoformat(timespec="seconds"),
+            "created": moment(job.created / 1000),
             "route": job.route,
             "state": job.state,
             "model": job.model,
