@@ -14,7 +14,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from modelfleet.domain.errors import FleetError
 from modelfleet.telemetry.tracing import Span
 
-_OWN = ("job", "route", "node", "step", "attempt", "host", "purpose", "boundary", "state", "trigger", "cost", "count")
+_OWN = (
+    *("job", "route", "node", "step", "attempt", "host", "purpose", "boundary", "state", "trigger"),
+    *("cost", "count", "class_id", "offloaded"),
+)
 ATTRIBUTES = {name: f"modelfleet.{name}" for name in _OWN} | {
     "kind": "gen_ai.operation.name",
     "adapter": "gen_ai.provider.name",

@@ -1,0 +1,54 @@
+"""The geometry of the chart of money saved."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import accumulate
+
+from msgspec import Struct
+
+from modelfleet.domain.money import DOLLAR, Money
+
+_DAY = 24 * 3600
+
+
+class Chart(Struct, frozen=True):
+    """Positions are percentages of the plot, from its top left."""
+
+    points: list[tuple[float, float]]
+    zero: float
+    amounts: list[tuple[float, Money]]
+    times: list[tuple[float, str]]
+
+
+def running_total(periods: Sequence[tuple[float, Money]], length: float, total: Money, now: float) -> Chart | None:
+    """`periods` holds each one's start and amount, in order. `total` may include earlier ones, no longer kept."""
+    if not periods:
+        return None
+    start = periods[0][0]
+    span = max(now - start, 1)
+    sums = list(accumulate((amount for _, amount in periods), initial=total - sum(amount for _, amount in periods)))
+    step = _round_step(max(*sums, 0) - min(*sums, 0))
+    low, high = min(*sums, 0) // step, max(-(-max(sums) // step), 1)
+
+    def height(amount: Money) -> float:
+        return round(100 * (high - amount / step) / (high - low), 2)
+
+    # Level through the periods in which nothing happened.
+    corners = [
+        corner
+        for (began, _), before, after in zip(periods, sums, sums[1:], strict=False)
+        for corner in ((began, before), (min(began + length, now), after))
+    ]
+    points = [(round(100 * (at - start) / span, 2), height(amount)) for at, amount in [*corners, (now, total)]]
+    clock = "%d %b" if span > 4 * _DAY else "%a %H:%M" if span > _DAY / 2 else "%H:%M"
+    times = [(x, f"{datetime.fromtimestamp(start + span * x / 100, UTC):{clock}}") for x in (0.0, 25, 50, 75, 100)]
+    amounts = [(height(mark * step), mark * step) for mark in range(low, high + 1)]
+    return Chart(list(dict.fromkeys(points)), height(0), amounts, times)
+
+
+def _round_step(spread: Money) -> Money:
+    """1, 2 or 5 times a power of ten, such that about four steps cover the spread."""
+    least = max((spread or DOLLAR) // 4, 1)
+    power: int = 10 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
