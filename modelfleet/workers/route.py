@@ -13,6 +13,7 @@ from modelfleet.store.record import FLEET_DESK, desk_of
 from modelfleet.store.settings import is_published, publish
 from modelfleet.tasks.router import Router
 from modelfleet.telemetry import logs
+from modelfleet.workers import notices
 from modelfleet.workers.worker import Worker, task
 
 _WORKERS_WAIT = 4.0  # seconds
@@ -96,5 +97,6 @@ async def run(worker: Worker) -> None:
     worker.every(_SWEEP_EVERY, lambda: sweep.sweep(worker.store, lease=worker.settings.limits.lease, full=full))
     worker.every(1, router.live.flush)
     worker.consume(FLEET_DESK, 2)  # so that one pass is worked out while the other's moves are being synced
+    notices.start(worker)
     worker.checked = True
     await worker.announce()
