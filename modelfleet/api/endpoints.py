@@ -1,9 +1,11 @@
 """What every endpoint shares: who is calling, the request's body, and how a failure is answered."""
 
+import asyncio
+import contextlib
 import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from starlette.requests import ClientDisconnect, Request
@@ -17,6 +19,7 @@ from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import ADMINISTRATOR, Json
 from modelfleet.domain.requests import decode_json
 from modelfleet.store import api_keys
+from modelfleet.store.batches import Batches
 from modelfleet.telemetry import logs
 
 Access: TypeAlias = Literal["anyone", "key", "administrator"]
@@ -26,6 +29,8 @@ Access: TypeAlias = Literal["anyone", "key", "administrator"]
 class Front:
     fleet: AsyncClient
     admin_key: str
+    batches: Batches
+    batches_changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Call(Request):
@@ -55,6 +60,13 @@ class Call(Request):
             name in (b"forwarded", b"x-forwarded-for", b"x-real-ip", b"via") for name, _ in self.scope["headers"]
         )
 
+    def number(self, name: str, default: float, least: float, most: float) -> float:
+        """A query parameter."""
+        with contextlib.suppress(ValueError):
+            if least <= (value := float(self.query_params.get(name, default))) <= most:
+                return value
+        raise FleetError("invalid_request", f"`{name}` must be a number from {least:,} to {most:,}")
+
     def sees(self, owner: str) -> bool:
         return self.key is None or self.key.name == owner
 
@@ -73,15 +85,18 @@ class Call(Request):
         else:
             raise FleetError("invalid_api_key", "This API key is unknown or has been revoked")
 
-    def check_size(self, received: int, most: int, setting: str) -> None:
-        """Refuse a body as soon as it is declared, or turns out, to be too large."""
-        if max(received, int(self.headers.get("content-length", 0))) > most:
+    @property
+    def declared_size(self) -> int:
+        return int(self.headers.get("content-length", 0))
+
+    def check_size(self, size: int, most: int, setting: str) -> None:
+        if size > most:
             raise FleetError("request_too_large", f"The request is larger than {most:,} bytes (`limits.{setting}`)")
 
     async def document(self) -> Json:
         """The body, which must be a JSON object within the size limit."""
         most = (await self.fleet.settings()).limits.body
-        self.check_size(0, most, "body")
+        self.check_size(self.declared_size, most, "body")
         parts, size, more = [], 0, True
         while more:
             message = await self.receive()
@@ -89,8 +104,7 @@ class Call(Request):
                 raise ClientDisconnect
             parts.append(message.get("body", b""))
             size, more = size + len(parts[-1]), message.get("more_body", False)
-            if size > most:
-                self.check_size(size, most, "body")
+            self.check_size(size, most, "body")
         body = decode_json(b"".join(parts).removeprefix(b"\xef\xbb\xbf"))
         if not isinstance(body, dict):
             raise FleetError("invalid_request", "The body must be a JSON object")
@@ -119,11 +133,12 @@ class Endpoint:
             if self.access == "administrator" and call.key:
                 raise FleetError("permission_denied", "Only the administrator's key may do this")
             response = await self.handler(call)
+            await response(scope, receive, send)
         except ClientDisconnect:
-            return
+            pass
         except Exception as error:
-            response = refusal(presentable(error))
-        await response(scope, receive, send)
+            # uvicorn breaks off a reply that has already begun, so it is never taken for a whole one.
+            await refusal(presentable(error))(scope, receive, send)
 
 
 def endpoint(

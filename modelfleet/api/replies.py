@@ -1,4 +1,4 @@
-"""The shapes of replies: JSON, errors, and what a job's result says about itself."""
+"""The shapes of replies and of errors."""
 
 import math
 from collections.abc import Mapping
@@ -7,8 +7,7 @@ import msgspec
 from starlette.responses import Response
 
 from modelfleet.domain.errors import FleetError
-from modelfleet.domain.jobs import Json, Result
-from modelfleet.domain.money import format_money
+from modelfleet.domain.jobs import Json
 
 encode = msgspec.json.Encoder().encode
 
@@ -45,14 +44,3 @@ def refusal(error: FleetError) -> Response:
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"
     return reply(error_body(error), error.status, headers)
-
-
-def service_of(result: Result) -> Json:
-    """Who answered, at what cost, and with which reservations."""
-    return {
-        "model": result.model,
-        "cost": format_money(result.cost),
-        "estimated": result.estimated,
-        "fallback": result.fallback,
-        "degraded": result.degraded,
-    }
