@@ -1,5 +1,6 @@
 """The three independent approvals that a plan may need before its first attempt."""
 
+import asyncio
 import hashlib
 from collections.abc import Iterator
 
@@ -10,10 +11,11 @@ from modelfleet import checks
 from modelfleet.config.options import read_options
 from modelfleet.config.settings import Settings
 from modelfleet.domain.approvals import Challenge, Outgoing, Subject
+from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Content, Job, Json
 from modelfleet.domain.money import format_money
 from modelfleet.domain.plans import Node, Plan
-from modelfleet.gate.manifests import digest_of, scope_of
+from modelfleet.gate.manifests import digest_of
 from modelfleet.routing import Decision, Planner
 from modelfleet.store import approvals
 from modelfleet.store.connection import Store
@@ -50,27 +52,32 @@ async def review(
 
     Once all are granted, returns the keys that binding the job must consume. Until then, returns nothing.
     """
+    # Redacting and hashing a large job would hold up the router's other work.
+    challenges = await asyncio.to_thread(_challenges, record, decision, planner.fingerprints(decision), settings)
+    return await approvals.ask(store, record.job, challenges)
+
+
+def _challenges(record: JobRecord, decision: Decision, prints: dict[str, str], settings: Settings) -> list[Challenge]:
     job, plan = record.job, decision.plan
     assert plan is not None
     # Derived from the job's key: the same on every review, and no help to one who reads Redis and guesses.
     salt = record.secret.derive("approval manifest").secret
     content = digest_of(salt, json.encode(record.content()))
-    shared = {
+    shared: Json = {
         "job": job.id,
         "route": job.route,
         "key": job.key,
         "batch": job.batch,
         "dearest": format_money(plan.dearest),
-        "fingerprints": {**planner.fingerprints(decision), "content": content},
+        "fingerprints": {**prints, "content": content},
         "manifest": tuple(_manifest(record, plan, settings, salt)),
         "triggers": _triggers(plan),
         "expires": job.deadline,
     }
-    challenges = [
+    return [
         _named(Challenge("", subject, reason=reason, **shared))
         for subject, reason in needed(job, record.content(), decision, settings).items()
     ]
-    return await approvals.ask(store, job, challenges)
 
 
 def _named(challenge: Challenge) -> Challenge:
@@ -79,15 +86,18 @@ def _named(challenge: Challenge) -> Challenge:
 
 
 def _manifest(record: JobRecord, plan: Plan, settings: Settings, salt: bytes) -> Iterator[Outgoing]:
-    route, content = settings.routes.get(record.job.route), record.content()
+    route, content = settings.route_of(record.job), record.content()
     alike: dict[tuple[str, str], list[Node]] = {}
     for _, node in sorted(plan.nodes.items()):
         if node.cloud and node.model:
-            alike.setdefault((node.model, scope_of(node, route)), []).append(node)
+            alike.setdefault((node.model, route.scope(node.step, node.model, node.release)), []).append(node)
     for (model, scope), nodes in alike.items():
         # As a first answer, a node is sent all in its scope that exists before the job starts.
         first = replace(nodes[0], step="answer")
-        data = json.encode(checks.request_for(first, route, read_options(content.options), content, ()))
+        try:
+            data = json.encode(checks.request_for(first, route, read_options(content.options), content, ()))
+        except FleetError:  # its release rule lets nothing out, so there is nothing to approve
+            continue
         ids = tuple(node.id for node in nodes)
         yield Outgoing(ids, model, settings.models[model].url, scope, len(data), digest_of(salt, data))
 

@@ -4,9 +4,6 @@ import hashlib
 
 from msgspec import Struct
 
-from modelfleet.config.routes import RouteSettings
-from modelfleet.domain.plans import Node
-
 # Above anything that a provider takes, and low enough that hashing never stalls a worker for long.
 PART_CAP = 128 * 2**20
 TOTAL_CAP = PART_CAP + 2**12
@@ -27,10 +24,6 @@ def digest_of(salt: bytes, data: bytes) -> str:
 
 def part_of(name: str, scope: str, data: bytes, salt: bytes) -> Part:
     return Part(name, scope, len(data), digest_of(salt, data))
-
-
-def scope_of(node: Node, route: RouteSettings | None) -> str:
-    return route.scope(node.step, node.model, node.release) if route else "the messages"
 
 
 def within_caps(parts: dict[str, bytes]) -> bool:

@@ -13,7 +13,7 @@ from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Job
 from modelfleet.domain.plans import Node
 from modelfleet.domain.privacy import BOUNDARY_OF
-from modelfleet.gate.manifests import PART_CAP, Part, part_of, scope_of, within_caps
+from modelfleet.gate.manifests import PART_CAP, Part, part_of, within_caps
 from modelfleet.store.approvals import read_challenges
 from modelfleet.store.record import JobRecord
 from modelfleet.store.secrets import Secrets
@@ -73,12 +73,12 @@ def issue(
     now: float,
 ) -> Pass:
     """Raises FleetError for bytes that may not leave, whatever the plan says: settings may have changed since."""
-    route, model = settings.routes.get(record.job.route), settings.models.get(node.model or "")
+    route, model = settings.route_of(record.job), settings.models.get(node.model or "")
     if not (node.model and node.cloud and model and model.cloud):
         raise FleetError("dispatch_refused", "The plan does not allow for a cloud call at this step.")
     if not _may_leave(record.job, route, node):
         raise FleetError("dispatch_refused", "This job's content may not leave the fleet.")
-    scope = scope_of(node, route)
+    scope = route.scope(node.step, node.model, node.release)
     for challenge in read_challenges(record.challenges):
         if challenge.subject == "cloud" and not challenge.covers(node.id, model.url, scope):
             raise FleetError("dispatch_refused", "Since the approval, this step's endpoint or scope has changed.")
@@ -92,9 +92,7 @@ def issue(
     return Pass(manifest, permit, secrets.sign_permit(signed_bytes(permit)))
 
 
-def _may_leave(job: Job, route: RouteSettings | None, node: Node) -> bool:
+def _may_leave(job: Job, route: RouteSettings, node: Node) -> bool:
     if node.release:
-        return job.boundary != "device" and route is not None and node.release in route.releases
-    if job.route and (route is None or route.boundary != "cloud"):
-        return False
-    return job.boundary == BOUNDARY_OF[job.classification] == "cloud"
+        return job.boundary != "device" and node.release in route.releases
+    return job.boundary == route.boundary == BOUNDARY_OF[job.classification] == "cloud"

@@ -1,7 +1,7 @@
 """Challenges and the operator's verdicts. Both are fields of their job's hash, so they expire and are erased with it.
 
 mf:awaiting   sorted set: "JOB BATCH" of each job that was asked about, by its deadline
-mf:grant:ID   a granted challenge, until binding its job to the plan consumes it
+mf:grant:ID   a granted challenge of a job that is being routed, until binding the job consumes it
 """
 
 import asyncio
@@ -32,9 +32,10 @@ def read_challenges(stored: bytes | None) -> tuple[Challenge, ...]:
 
 async def ask(store: Store, job: Job, challenges: Sequence[Challenge]) -> tuple[str, ...]:
     """The keys of the grants if every challenge has one, or else nothing."""
-    grants = tuple(_GRANT + challenge.id for challenge in challenges)
-    entry = _entry(job.id, job.batch)
-    return grants if await store.run(_ASK, job.id, entry, json.encode(challenges), *grants, keys=[_AWAITING]) else ()
+    granted = await store.run(
+        _ASK, job.id, _entry(job.id, job.batch), json.encode(challenges), _GRANT, keys=[_AWAITING]
+    )
+    return tuple(_GRANT + challenge.id for challenge in challenges) if granted else ()
 
 
 async def of_job(store: Store, job_id: str) -> list[Approval]:
@@ -87,7 +88,7 @@ async def decide(store: Store, name: str, verdict: Verdict) -> list[str]:
 
 
 async def _decide(store: Store, entry: str, verdict: Verdict, only: str) -> list[bytes]:
-    arguments = entry.partition(" ")[0], entry, verdict, _GRANT, only, audit.ENTRIES
+    arguments = entry.partition(" ")[0], entry, verdict, only, audit.ENTRIES
     decided: list[bytes] = await store.run(_DECIDE, *arguments, keys=[_AWAITING])
     return decided
 

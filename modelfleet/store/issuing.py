@@ -34,8 +34,9 @@ def create(files: SecretFiles, host: str) -> None:
         return
     files.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = SecretFiles(Path(tempfile.mkdtemp(dir=files.path.parent)))
+    fleet = secrets.token_hex(8)
     for name in SHARED:
-        _store(draft, name, [_fresh()])
+        _store(draft, name, [_fresh(fleet)])
     rotate_admin_key(draft)
     enrol(draft, host, draft)
     try:
@@ -57,10 +58,8 @@ def issue(fleet: SecretFiles, role: str, target: SecretFiles) -> tuple[str, ...]
     for name, stored in copies.items():
         if stored is None:
             raise _not_here(fleet, name)
-        if name != "admin-key" and _foreign(fleet.versions(name), target.versions(name)):
-            raise FleetError(
-                "conflict", f"{target.path} holds another fleet's {name!r} key. Issue into a folder of its own."
-            )
+        if name != "admin-key":
+            _check_replaceable(name, fleet.versions(name), target)
     for name, stored in copies.items():
         target.write(name, stored or b"")
     return names
@@ -68,11 +67,12 @@ def issue(fleet: SecretFiles, role: str, target: SecretFiles) -> tuple[str, ...]
 
 def enrol(fleet: SecretFiles, host: str, target: SecretFiles) -> None:
     """Give a host its own keys and vouch for them. Keys that it already has are kept, with its `device` jobs."""
-    operator = Signer(_versions(fleet, "operator")[0].key)
+    current = _versions(fleet, "operator")[0]
+    operator = Signer(current.key)
     own = target.of_host(host)
     for name in OWN["host"]:
         if not own.versions(name):
-            own.write_versions(name, [_fresh()])
+            own.write_versions(name, [_fresh(current.fleet)])
     key = Signer(own.versions("host")[0].key).public
     own.write("enrolment", msgspec.json.encode(Enrolment(host, key, operator.sign(Enrolment.statement(host, key)))))
     if not target.holds("host-name"):
@@ -81,8 +81,10 @@ def enrol(fleet: SecretFiles, host: str, target: SecretFiles) -> None:
 
 def rotate(files: SecretFiles, name: str, *, stage: bool = False) -> None:
     """Put a new version in use: the staged one if there is one. Earlier versions still open and verify."""
+    _check_operator(files)
     versions = _versions(files, name)
-    new = next((version for version in versions if version.staged), None) or _fresh()
+    staged = next((version for version in versions if version.staged), None)
+    new = staged or _fresh(versions[0].fleet, versions[0].number + 1)
     earlier = [version for version in versions if not version.staged]
     new = replace(new, staged=stage, created=time.time())
     _store(files, name, [*earlier, new] if stage else [new, *earlier])
@@ -90,18 +92,35 @@ def rotate(files: SecretFiles, name: str, *, stage: bool = False) -> None:
 
 def retire(files: SecretFiles, name: str) -> int:
     """Forget the versions that were rotated out, and count them."""
+    _check_operator(files)
     current, *others = _versions(files, name)
     staged = [version for version in others if version.staged]
+    if name == "operator":  # the hosts of this very folder stay enrolled
+        for host in files.hosts():
+            enrol(files, host, files)
     _store(files, name, [current, *staged])
     return len(others) - len(staged)
 
 
-def _fresh() -> Version:
-    return Version(os.urandom(32), time.time())
+def _fresh(fleet: str, number: int = 1) -> Version:
+    return Version(os.urandom(32), fleet, number, time.time())
 
 
-def _foreign(ours: list[Version], theirs: list[Version]) -> bool:
-    return bool(theirs) and {version.key for version in ours}.isdisjoint(version.key for version in theirs)
+def _check_replaceable(name: str, ours: list[Version], target: SecretFiles) -> None:
+    """A key that exists only in the target must not be overwritten, unless it is one that was retired here."""
+    theirs = target.versions(name)
+    if theirs and theirs[0].fleet != ours[0].fleet:
+        raise FleetError("conflict", f"{target.path} holds another fleet's {name!r} key. Choose another folder.")
+    if max((version.number for version in theirs), default=0) > max(version.number for version in ours):
+        raise FleetError("conflict", f"{target.path} holds a newer {name!r} key. Is --data an old copy?")
+
+
+def _check_operator(files: SecretFiles) -> None:
+    if not files.holds("operator"):
+        raise FleetError(
+            "permission_denied",
+            f"{files.path} is not the fleet's own data folder. Change keys there, and issue them again.",
+        )
 
 
 def _versions(files: SecretFiles, name: str) -> list[Version]:

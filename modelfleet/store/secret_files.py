@@ -19,6 +19,8 @@ _KEY_FILE = re.compile(r"content|outgoing|(signing|operator)(\.pub)?|hosts/.+/(d
 
 class Version(Struct, frozen=True):
     key: bytes
+    fleet: str
+    number: int  # counts rotations
     created: float
     staged: bool = False  # known to every reader, but not yet used
 
@@ -58,6 +60,9 @@ class SecretFiles:
                 f"{host[:100]!r} cannot name a host. Use letters, digits, dots, dashes or underscores.",
             )
         return SecretFiles(self.path / "hosts" / host)
+
+    def hosts(self) -> list[str]:
+        return sorted(path.parent.name for path in self.path.glob("hosts/*/enrolment"))
 
     def holds(self, name: str) -> bool:
         return self.read(name) is not None
@@ -100,7 +105,9 @@ class SecretFiles:
 
     def write(self, name: str, stored: bytes) -> None:
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (*reversed(self.path.parents), self.path):
+                if not folder.is_dir():  # `parents=True` would leave the outer ones open to other users
+                    folder.mkdir(mode=0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self.path, delete=False) as draft:
                 draft.write(stored)
                 draft.flush()

@@ -1,19 +1,18 @@
 -- uses: settle
 -- Grants or denies what a job is waiting for, and moves the job on in the same step.
--- ARGV: job, its entry in the index, verdict, the prefix of grants, one challenge or '' for all, audit entries kept.
+-- ARGV: job, its entry in the index, verdict, one challenge or '' for all, audit entries kept.
 -- Returns the challenges that it decided.
 local job, verdict = load(ARGV[1]), ARGV[3]
-if not job or job.state ~= 'awaiting_approval' or job.deadline <= now then return {} end
+if not job or job.bound or FINAL[job.state] or job.deadline <= now then return {} end
 local stored = call('HMGET', JOB .. job.id, 'challenges', 'verdicts')
 local verdicts, decided, left = cjson.decode(stored[2] or '{}'), {}, false
 
-for _, challenge in ipairs(cjson.decode(stored[1])) do
+for _, challenge in ipairs(cjson.decode(stored[1] ~= '' and stored[1] or '[]')) do
   local id = challenge.id
-  if call('EXISTS', ARGV[4] .. id) == 0 then
-    if ARGV[5] == '' or ARGV[5] == id then
+  if not verdicts[id] then
+    if ARGV[4] == '' or ARGV[4] == id then
       verdicts[id], decided[#decided + 1] = verdict, id
-      if verdict == 'granted' then call('SET', ARGV[4] .. id, 1, 'PXAT', job.deadline) end
-      call('XADD', AUDIT, 'MAXLEN', '~', ARGV[6], '*', 'event', verdict, 'approval', id)
+      call('XADD', AUDIT, 'MAXLEN', '~', ARGV[5], '*', 'event', verdict, 'approval', id)
     else
       left = true
     end
