@@ -183,5 +183,5 @@ def test_settings_reload_and_a_broken_file_is_refused(fleet, client):
 def test_a_producer_imports_no_worker_or_web_code():
     code = "import sys; from modelfleet import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert not {"celery", "starlette", "psutil", "aiohttp", "opentelemetry"} & set(loaded)
+    assert not {"celery", "starlette", "psutil", "aiohttp", "modelfleet.workers", "modelfleet.probes"} & set(loaded)
     assert modelfleet.__all__ == ["AsyncClient", "AsyncJob", "Client", "FleetError", "JobHandle", "Result"]

@@ -1,0 +1,1 @@
+"""modelfleet beside other gateways, against one pre-encoded provider on loopback."""

@@ -1,0 +1,6 @@
+// Portkey listens on every interface and has no option against it, so it is started with this in front.
+const { Server } = require("node:net");
+const listen = Server.prototype.listen;
+Server.prototype.listen = function (port, ...rest) {
+  return listen.call(this, port, "127.0.0.1", ...rest.filter((given) => typeof given === "function"));
+};
