@@ -31,11 +31,10 @@ class Limit(Struct):
 
 
 class Binding(Struct):
-    """What is reserved and consumed, all or nothing, together with the first attempt."""
+    """What is reserved, all or nothing, together with the first attempt."""
 
     amount: str
     budgets: list[Limit]
-    approvals: tuple[str, ...]
 
 
 class Ending(Struct, omit_defaults=True):

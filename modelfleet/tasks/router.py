@@ -120,7 +120,7 @@ class Router:
             turn.refuse(decision.refusal, may_wait=decision.may_wait)
             if decision.may_wait and decision.needs.max_pressure is not None:  # too restless to be in the epoch
                 turn.look_again(turn.now + 2)
-        elif asks and not (grants := await approvals.review(self._store, record, decision, planner, settings)):
+        elif asks and not await approvals.review(self._store, record, decision, planner, settings):
             turn.move.approval = True
         else:
             if record.challenges and not asks:
@@ -130,7 +130,7 @@ class Router:
                 turn.fields.clear()  # it waits unbound, and is planned afresh when its turn comes
                 return
             limits = [Limit(scope.id, str(scope.budget.limit)) for scope in scopes if decision.plan.dearest]
-            turn.move.binding = Binding(str(decision.plan.dearest), limits, grants if asks else ())
+            turn.move.binding = Binding(str(decision.plan.dearest), limits)
             if choice:
                 turn.fields["choice"] = json.encode(choice)
         turn.fields["decision"] = json.encode(decision)

@@ -72,6 +72,7 @@ end
 local attempts, binding = move.attempts or {}, move.binding
 if binding then
   -- A job is bound to its plan only together with its first attempt, so a backlog holds no budget.
+  -- Binding also consumes its approvals: any verdict since the router read them has moved the fence.
   local lack, detail = shortfall(binding.amount, binding.budgets)
   if lack == 'busy' then
     park(job, 'budget:' .. detail)
@@ -79,17 +80,10 @@ if binding then
   elseif lack then
     return {lack, detail}
   end
-  for _, approval in ipairs(binding.approvals) do
-    if call('EXISTS', approval) == 0 then
-      park(job, 'intake')
-      return done('parked')
-    end
-  end
   if attempts[1] and not admitted(attempts[1]) then
     park(job, attempts[1].queue)
     return done('parked')
   end
-  for _, approval in ipairs(binding.approvals) do call('DEL', approval) end
   for _, budget in ipairs(binding.budgets) do
     job.scopes[budget.scope] = true
     call('HSET', BUDGET .. budget.scope, 'held', plus(call('HGET', BUDGET .. budget.scope, 'held'), binding.amount))
