@@ -65,10 +65,7 @@ services:
       - |
         modelfleet keys init
         for role in route vet cloud front; do modelfleet keys issue $$role /issued/$$role; done
-        for host in host host-gpu; do
-          modelfleet keys issue host /issued/$$host
-          modelfleet keys enrol $$host /issued/$$host
-        done
+        for host in host host-gpu; do modelfleet keys enrol $$host /issued/$$host; done
     volumes:
       - operator-keys:/data
       - route-keys:/issued/route
@@ -81,6 +78,9 @@ services:
   router:
     <<: *role
     command: modelfleet worker route
+    environment:
+      <<: *environment
+      MODELFLEET_WEBHOOK_SECRET: ${MODELFLEET_WEBHOOK_SECRET:-}
     # The folder and not the file, which an editor would replace behind the mount.
     volumes: ["route-keys:/data:ro", "./deploy/config:/config:ro"]
 

@@ -10,6 +10,16 @@ for name in list(os.environ):
         del os.environ[name]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    from tests.support.fleet import Fleet
+
+    report = yield
+    if report.failed:
+        report.sections += [("The fleet's log", fleet.logs()[-8000:]) for fleet in Fleet.live]
+    return report
+
+
 @pytest.fixture
 def site(tmp_path):
     """A private store, running, and one machine's secrets. It has no workers, and no fleet.toml yet."""

@@ -8,7 +8,12 @@ from modelfleet.store.connection import embedded_socket
 from modelfleet.workers.install import install
 
 # Every write is on disk before it is acknowledged, and nothing is ever evicted.
-DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+DURABLE = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "no-appendfsync-on-rewrite": "no",
+    "maxmemory-policy": "noeviction",
+}
 LOG = "server.log"
 
 

@@ -1,5 +1,6 @@
 """A whole fleet on one machine: the store, every role and the HTTP front, under one supervisor."""
 
+import asyncio
 import fcntl
 import gc
 import os
@@ -12,10 +13,11 @@ from functools import partial
 import httpx
 import redis
 
+from modelfleet.adapters import check_adapters
 from modelfleet.config.settings import Settings, read_settings
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
-from modelfleet.store.connection import embedded_socket
+from modelfleet.store.connection import Store, embedded_socket
 from modelfleet.store.secrets import Secrets
 from modelfleet.workers import embedded, roles
 from modelfleet.workers.supervisor import Child, Supervisor, run_apart
@@ -30,9 +32,10 @@ def run_machine(
 ) -> None:
     """Block until asked to stop, then drain. Says `ready` once the fleet takes jobs."""
     settings = read_settings(site.config)
+    check_adapters(settings)
     with _sole_use(site) as lock:
         _require_free(host, port)
-        run_apart(partial(Secrets.ensure, site))  # so that no role inherits another's keys
+        run_apart(partial(_prepare, site))  # so that no role inherits another's keys
         store = None if site.redis else embedded.embedded_command(site)
         gc.freeze()  # the children then share the imported code's pages for good
         supervisor = Supervisor(say)
@@ -41,7 +44,8 @@ def run_machine(
                 supervisor.add(Child("store", partial(_become, store, lock), _withheld(settings, "store")))
                 _await_store(site, supervisor)
             for role in _ROLES:
-                supervisor.add(Child(role, partial(roles.run, site, role), _withheld(settings, role)))
+                run, heartbeat = partial(roles.run, site, role), site.data / f"{role}.heartbeat"
+                supervisor.add(Child(role, run, _withheld(settings, role), heartbeat))
             supervisor.add(Child("serve", serve, _withheld(settings, "serve")))
             if _await_ready(supervisor, host, port):
                 say(ready)
@@ -87,9 +91,19 @@ def _require_free(host: str, port: int) -> None:
         ) from None
 
 
+def _prepare(site: Site) -> None:
+    async def reach() -> None:
+        await (await Store.open(site)).close()
+
+    if site.redis:
+        asyncio.run(reach())
+    Secrets.ensure(site)
+
+
 def _withheld(settings: Settings, role: str) -> frozenset[str]:
     """The variables that hold other roles' keys."""
     held = [("cloud" if model.cloud else "host", model.api_key_env) for model in settings.models.values()]
+    held += [("route", name) for notice in settings.notices.values() for name in (notice.secret_env, notice.broker_env)]
     held.append(("serve", "MODELFLEET_API_KEY"))
     own = {name for holder, name in held if holder == role}
     return frozenset(name for _, name in held if name and name not in own)

@@ -11,6 +11,7 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import ClassVar
 
 import httpx
 import psutil
@@ -34,6 +35,8 @@ class Fleet:
     `env` adds variables for all its processes. They can import `tests.*`, and any module in `fleet.folder`.
     """
 
+    live: ClassVar[set] = set()  # a test that fails shows their logs
+
     def __init__(self, toml, *, env=None, redis=None):
         self.folder = Path(tempfile.mkdtemp(prefix="fleet-"))
         self.site = Site(self.folder / "fleet.toml", self.folder / "data", redis)
@@ -45,6 +48,7 @@ class Fleet:
         self.process = None
         self._log = self.folder / "fleet.log"
         self._log.touch()
+        Fleet.live.add(self)
         self._spawned = []
         self._open = ExitStack()
         self.configure(toml)
@@ -57,9 +61,11 @@ class Fleet:
             raise
 
     def __exit__(self, *raised):
+        Fleet.live.discard(self)
         self._open.close()
         self.kill_all()
-        print(self.logs()[-20_000:])  # pytest shows it when the test has failed
+        if raised[0]:
+            print(self.logs()[-20_000:])
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def configure(self, toml):

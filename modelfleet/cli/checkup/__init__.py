@@ -1,0 +1,1 @@
+"""What `modelfleet doctor` checks. It changes nothing, and calls no cloud API."""

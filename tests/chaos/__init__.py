@@ -1,0 +1,1 @@
+"""Seeded runs of real fleets through faults."""
