@@ -46,6 +46,8 @@ class RuntimeFacts(Struct, frozen=True, omit_defaults=True):
     size: int | None = None  # bytes: in memory once loaded, and on disk before
     vram: int | None = None  # the bytes of `size` that are on a GPU, once loaded
     resident: int | None = None  # bytes of all the models that it has loaded
+    running: int | None = None  # requests, by its own count
+    waiting: int | None = None
 
 
 class Offer(Struct, frozen=True, omit_defaults=True):

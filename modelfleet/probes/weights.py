@@ -32,7 +32,8 @@ def named_digest(path: str | None) -> str | None:
 
 def formats_of(path: Path) -> dict[str, str]:
     """By file name: gguf, safetensors, onnx, pickle, code or unknown. Tokenizers and settings are left out."""
-    formats = {file.name: _format(file) for file in _files(path)}
+    root = path if path.is_dir() else path.parent
+    formats = {file.relative_to(root).as_posix(): _format(file) for file in _files(path)}
     return {name: found for name, found in formats.items() if found}
 
 

@@ -74,7 +74,7 @@ def with_roles(offer: Offer, qualifications: Iterable[Qualification], binding: B
     for found in qualifications:
         if found.category == GENERAL:
             continue
-        if code := found.exclusion(suites.current_binding(found, binding), now):
+        if code := found.exclusion(suites.current_binding(found.category, found.binding.suite, binding), now):
             unqualified[found.category] = code
         elif found.score:
             quality[found.category] = found.score.quality or 0.0

@@ -26,6 +26,7 @@ class ModelEvidence(Struct, frozen=True, omit_defaults=True):
     facts: RuntimeFacts = RuntimeFacts()
     accelerator: Accelerator | None = None
     attestation: Attestation = {}
+    settling: bool = False  # its automatic qualification is under way
     running: int = 0
 
 

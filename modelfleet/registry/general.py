@@ -116,4 +116,4 @@ async def _counted(call: Call, kind: Kind, words: int) -> int | None:
         "rerank": {"query": text, "documents": [_WORDS[0]]},
     }
     usage = (await call(kind, bodies[kind])).usage
-    return usage and usage.input + usage.cached_input + usage.cache_write
+    return usage.input + usage.cached_input + usage.cache_write if usage else None

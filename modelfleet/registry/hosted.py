@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from modelfleet.adapters import Connection, adapter_for
 from modelfleet.config.settings import Settings
@@ -64,6 +66,8 @@ class Hosted:
         self._machine = machine
         self._turns = turns
         self._patience = settings.hosts.swap_after
+        self._policy = settings.qualification
+        self._hardware = host
         self._binding: Binding | None = None
         self._meters: list[Meter] = []
         self._energy: float | None = None
@@ -82,18 +86,14 @@ class Hosted:
         readings = moment.readings if location.on_machine else Readings(moment.readings.taken)
         accelerator = placement.accelerator_of(facts, location, readings)
         gpus = placement.gpus_of(model, readings, accelerator)
-        self._binding = binding = admission.binding_of(
-            model,
-            facts,
-            host=", ".join([self.offer.host, *(gpu.label for gpu in readings.gpus)]),
-            adapter=adapter_for(model.adapter).version,
-            policy=moment.settings.qualification,
-        )
+        self._policy = moment.settings.qualification
+        self._hardware = ", ".join([self.offer.host, *(gpu.label for gpu in readings.gpus)])
         self._note_hardware(moment.settings, readings.system, gpus)
         qualifications = [found for found in moment.qualifications if found.model == self._name]
         if self.qualifier.result is None:
             passed = (found for found in qualifications if found.category == GENERAL and found.verdict == "qualified")
             self.qualifier.result = next(passed, None)
+        binding = self._bind()
 
         expires = min(self.inspector.taken or moment.now, readings.taken or moment.now) + LIFETIME
         missing = location.on_machine and placement.lacks_hardware(model, readings, accelerator)
@@ -123,7 +123,8 @@ class Hosted:
             pressure=placement.pressure(readings.system, gpus),
         )
         self.offer = admission.with_roles(offer, qualifications, binding, moment.now)
-        return ModelEvidence(self.offer, binding, facts, accelerator, attestation)
+        settling = bool(slots) and general is None
+        return ModelEvidence(self.offer, binding, facts, accelerator, attestation, settling)
 
     @contextlib.asynccontextmanager
     async def running(self, purpose: Purpose, prompt_bytes: int) -> AsyncIterator[Run]:
@@ -152,6 +153,22 @@ class Hosted:
             raise
         finally:
             self._turns.leave(self._name)
+
+    def _bind(self) -> Binding:
+        facts, known = self.inspector.facts, self.qualifier.result
+        # An unloaded model has no context to tell of, and loading it again just to ask would keep it loaded for ever.
+        if facts.loaded is False and not facts.context and known and known.binding.digest == facts.digest:
+            facts = replace(facts, context=known.binding.context)
+        adapter = adapter_for(self.model.adapter).version
+        self._binding = admission.binding_of(
+            self.model, facts, host=self._hardware, adapter=adapter, policy=self._policy
+        )
+        return self._binding
+
+    async def _rebind(self) -> Binding:
+        for _ in range(2):  # the first may have begun before the model was loaded
+            await asyncio.wait([self.inspector.refresh()])
+        return self._bind()
 
     def _admits(self, purpose: Purpose) -> bool:
         now, exclusion = self._store.now(), self.offer.exclusion
@@ -204,12 +221,12 @@ class Hosted:
         return held or unqualified, 1 if unqualified or self._turns.blocked(self._name) else self.model.concurrency
 
     @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _turn(self) -> AsyncIterator[Callable[[], Awaitable[Binding]]]:
         """For the automatic qualification, whose energy stands in until there are attempts."""
         await self._turns.enter(self._name, self._patience)
         started = self._start_meters()
         try:
-            yield
+            yield self._rebind
         finally:
             self._energy = self._stop_meters(started)
             self._turns.leave(self._name)

@@ -31,6 +31,7 @@ class LiveOutcomes:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._counts: Counter[tuple[str, str | None, str, str, str, bool]] = Counter()
+        self._answering: set[str] = set()
         self._settings = Settings()
 
     def add(self, job: Job, options: JobOptions, settings: Settings, plan: Plan, outcomes: dict[str, Outcome]) -> None:
@@ -44,6 +45,10 @@ class LiveOutcomes:
             node = plan.nodes[node_id]
             if node.model and node.step == "answer":
                 verdict = _verdict(node, plan, outcomes)
+                # Unreadable replies among good ones are the model's own. An unbroken run of them is an outage.
+                if outcome.code == "malformed_reply" and node.model in self._answering:
+                    verdict = "invalid"
+                (self._answering.add if outcome.trigger == "ok" else self._answering.discard)(node.model)
                 self._counts[node.model, outcome.revision, job.route, role, verdict, fair] += 1
 
     async def flush(self) -> None:

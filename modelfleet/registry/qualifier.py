@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from typing import TypeAlias
 
 from msgspec import json
 from msgspec.structs import replace
@@ -18,9 +19,13 @@ from modelfleet.domain.jobs import Json, Kind
 from modelfleet.domain.plans import AttemptError, Proposal
 from modelfleet.registry import general
 from modelfleet.registry.qualification import GENERAL, Binding, Qualification, Span, expiry
+from modelfleet.registry.suites import current_binding
 from modelfleet.store import registry
 from modelfleet.store.connection import Store
 from modelfleet.telemetry import logs
+
+# Holds the model's turn at its runtime, and gives a way to read the binding afresh.
+Turn: TypeAlias = Callable[[], AbstractAsyncContextManager[Callable[[], Awaitable[Binding]]]]
 
 _TIMEOUTS = Timeouts(first_token=600, total=660)  # it may have to load the model first
 _BYTES_PER_TOKEN = 3
@@ -52,7 +57,7 @@ class Qualifier:
         binding: Binding,
         facts: RuntimeFacts,
         policy: QualificationPolicy,
-        turn: Callable[[], AbstractAsyncContextManager[object]],
+        turn: Turn,
     ) -> None:
         """Unless it is under way, or failed a moment ago."""
         due = self.exclusion(binding, self._store.now()) == PENDING or time.monotonic() >= self._next_try
@@ -87,14 +92,17 @@ class Qualifier:
         binding: Binding,
         facts: RuntimeFacts,
         policy: QualificationPolicy,
-        turn: Callable[[], AbstractAsyncContextManager[object]],
+        turn: Turn,
     ) -> None:
         result = Qualification(self._name, GENERAL, binding, "qualified", expiry(policy, self._store.now()))
         try:
             # A function in this process may have effects, and cannot cut a prompt short unseen.
             if self._model.adapter != "python":
-                async with turn():
+                async with turn() as rebind:
                     kind, span = await general.first_answers(self._call, self._kinds(facts), self._model.concurrency)
+                    # A runtime that loads on demand tells its context only now.
+                    if facts.loaded is False:
+                        result = replace(result, binding=(binding := _general(await rebind())))
                     size = min(general.FIRST_SIZE, binding.context or _LONGEST)
                     result = replace(result, kind=kind, span=await general.extend(self._call, kind, span, size))
             self.try_soon()
@@ -130,7 +138,7 @@ class Qualifier:
 
 
 def _general(binding: Binding) -> Binding:
-    return replace(binding, suite=general.SUITE, validator=general.SUITE)
+    return current_binding(GENERAL, general.SUITE, binding)
 
 
 def _tokens(prompt_bytes: int, span: Span) -> int:

@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from modelfleet.registry import general
 from modelfleet.registry.grading import VALIDATOR, Example, chat
-from modelfleet.registry.qualification import Binding, Qualification, fingerprint
+from modelfleet.registry.qualification import GENERAL, Binding, fingerprint
 
 OWN = "own:"  # starts the name of a user's labelled set
 _SIZE = 40
@@ -49,12 +50,11 @@ def suite_name(role: str) -> str:
     return f"{role}:{fingerprint(suite(role))}"
 
 
-def current_binding(qualification: Qualification, host: Binding) -> Binding:
-    """What a role's qualification would be bound to if it were run now. A user's set changes by being run again."""
-    used = qualification.binding.suite
-    return replace(
-        host, suite=used if used.startswith(OWN) else suite_name(qualification.category), validator=VALIDATOR
-    )
+def current_binding(category: str, used: str, host: Binding) -> Binding:
+    """What a qualification that `used` a suite would be bound to now. A user's set changes by being run again."""
+    if category == GENERAL:
+        return replace(host, suite=general.SUITE, validator=general.SUITE)
+    return replace(host, suite=used if used.startswith(OWN) else suite_name(category), validator=VALIDATOR)
 
 
 def _fast(chance: random.Random, index: int) -> Example:

@@ -1,0 +1,50 @@
+"""Qualifying a model for a role, and comparing two. Neither activates anything."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from modelfleet.registry import suites
+from modelfleet.registry.grading import VALIDATOR, Example
+from modelfleet.registry.qualification import (
+    Qualification,
+    expiry,
+    fingerprint,
+    interval,
+    verdict_on,
+)
+from modelfleet.store import registry
+from modelfleet.tasks.bench import Bench, Graded
+
+
+class Comparison(Struct, frozen=True):
+    only_right: tuple[int, int]  # for each model: the examples that it got right and the other got wrong
+    better: int | None  # which of the two, where that is beyond chance
+
+
+async def record(bench: Bench, role: str, own: Sequence[Example] | None, graded: Graded) -> tuple[Qualification, bool]:
+    """The result of a run, and whether it was kept: an outage does not undo a qualification that holds."""
+    store, policy = bench.client.store, bench.settings.qualification
+    suite = f"{suites.OWN}{fingerprint(own)}" if own else suites.suite_name(role)
+    result = Qualification(
+        model=bench.name,
+        category=role,
+        binding=replace(bench.evidence.binding, suite=suite, validator=VALIDATOR),
+        verdict=verdict_on(graded.score, policy),
+        expires=expiry(policy, store.now()),
+        score=graded.score,
+    )
+    kept = not (result.verdict == "inconclusive" and graded.score.failed and role in bench.evidence.offer.quality)
+    if kept:
+        # A provider's message may quote an example, so the detail is shown and not stored.
+        await registry.save_qualification(store, bench.host, bench.name, role, json.encode(result))
+    return replace(result, detail=graded.detail), kept
+
+
+def compare(first: Graded, second: Graded, confidence: float) -> Comparison:
+    """A sign test on the examples where they differ (McNemar's), which uses that both saw the same ones."""
+    pairs = list(zip(first.marks, second.marks, strict=True))
+    wins, losses = pairs.count((True, False)), pairs.count((False, True))
+    low, high = interval(wins, wins + losses, confidence)
+    return Comparison((wins, losses), 0 if low > 0.5 else 1 if high < 0.5 else None)
