@@ -13,13 +13,15 @@ class Vetting(Section):
     """`[routes.NAME.vetting]`: what few routes need to change."""
 
     collect_window: float = Field(0.02, ge=0, le=60)  # seconds from a batch's first sample to its close
-    analyse_window: float = Field(0.03, ge=0, le=3600)  # seconds from the first waiting trigger to the analysis
+    analyse_window: float = Field(0.02, ge=0, le=3600)  # seconds from the latest batch to the analysis
     # Vetting may put a route behind by the greater of these: so many of the primary's jobs, or this share of its bill.
     stake: PositiveInt = 100
     max_loss: Fraction = 0.02
     audit_lag: int = Field(140, ge=70)  # jobs that a router may offload in a class past its last good audit
     quarantine: PositiveFloat = 3600  # seconds until a secondary that lost a class gets a new trial
-    confidences: tuple[Fraction, ...] = Field((0.9, 0.99), max_length=4)  # thresholds to try
+    confidences: tuple[Fraction, ...] | None = Field(
+        None, max_length=4
+    )  # thresholds to try; unset, on local models only
     max_classes: PositiveInt = 10_000
 
 

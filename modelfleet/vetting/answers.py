@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 
+from modelfleet.checks.reading import answer_in, unfenced
 from modelfleet.config.vetting import RouteVetting
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Json, text_of
@@ -15,17 +16,13 @@ _LABEL_WORDS = 4
 _LABEL_CHARACTERS = 40
 _TAIL = 4000  # characters at a reply's end in which a marker is looked for
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
-_FENCE = re.compile(r"\A```\w*\s(.*)```\Z", re.DOTALL)
 _NUMBER = re.compile(r"[$€£]?([-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,3})?)")
-_MARKERS = tuple(
-    re.compile(marker, re.IGNORECASE | re.MULTILINE)
-    for marker in (
-        r"(?s)<answer>(.*?)</answer>",
-        r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}",
-        r"^#### *([-+$]?[\d.,]+) *$",
-        r'"(?:final_)?answer"\s*:\s*("(?:[^"\\]|\\.)*"|[^\s,}\[{]+)',
-        r"\banswer(?:\*\*)?(?: is\b:?|:)(?:\*\*)?\s*(.{1,80})\s*\Z",
-    )
+_MARKERS = (
+    r"(?is)<answer>(.*?)</answer>",
+    r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}",
+    r"(?m)^#### *([-+$]?[\d.,]+) *$",
+    r'(?i)"(?:final_)?answer"\s*:\s*("(?:[^"\\]|\\.)*"|[^\s,}\[{]+)',
+    r"(?i)\banswer(?:\*\*)?(?: is\b:?|:)(?:\*\*)?\s*(.{1,80})\Z",
 )
 
 
@@ -49,7 +46,7 @@ def compare(route: RouteVetting, reference: Json, candidate: Json) -> bool | Non
         except Exception:  # it was given a model's text, which may be anything
             return False
     if route.answer:
-        first, second = _last_match(re.compile(route.answer), a), _last_match(re.compile(route.answer), b)
+        first, second = answer_in(a, route.answer), answer_in(b, route.answer)
         return first is not None and second is not None and _value(first) == _value(second)
     first, second = _marked(a), _marked(b)
     value = _value(a if first is None else first)
@@ -76,17 +73,10 @@ def _tool_calls(response: Json) -> list[tuple[str, str]]:
     return sorted((str(call.get("name")), repr(_json(call.get("arguments") or "{}") or call)) for call in calls)
 
 
-def _last_match(pattern: re.Pattern[str], text: str) -> str | None:
-    last = None
-    for match in pattern.finditer(text):
-        last = match[1 if pattern.groups else 0]
-    return last
-
-
 def _marked(text: str) -> str | None:
     """The final answer, where one of the usual markers points it out. A JSON reply without one is compared whole."""
-    if whole := _json(_unfenced(text)):
-        fields = json.loads(_unfenced(text))
+    if whole := _json(unfenced(text)):
+        fields = json.loads(unfenced(text))
         # Beside its answer, an object may only hold the reasoning that led there.
         if not isinstance(fields, dict) or not re.fullmatch(
             r"((final_)?answer|reasoning|explanation|rationale|steps|thoughts?| )*", " ".join(fields)
@@ -94,17 +84,12 @@ def _marked(text: str) -> str | None:
             return None
         answer = fields.get("final_answer", fields.get("answer", whole))
         return None if answer is whole else answer if isinstance(answer, str) else json.dumps(answer)
-    return next((found for marker in _MARKERS if (found := _last_match(marker, text[-_TAIL:])) is not None), None)
-
-
-def _unfenced(text: str) -> str:
-    fenced = _FENCE.match(text)
-    return fenced[1].strip() if fenced else text
+    return next((found for marker in _MARKERS if (found := answer_in(text[-_TAIL:], marker)) is not None), None)
 
 
 def _value(text: str) -> object:
     """A JSON value, a number, or a label without its case, spacing and decoration."""
-    text = _unfenced(text.strip())
+    text = unfenced(text)
     if structure := _json(text):
         return structure
     label = " ".join(text.casefold().replace("\N{MINUS SIGN}", "-").split()).rstrip(".!").strip("*`\"' ")

@@ -8,6 +8,7 @@ from random import Random
 from modelfleet.config.settings import Settings
 from modelfleet.domain.routing_plan import Assignment, Binding, Controls, RoutingPlan, Template
 from modelfleet.vetting import bounds
+from modelfleet.vetting.comparison import reachable
 from modelfleet.vetting.discovery import Discovery, Found
 from modelfleet.vetting.estimates import PRICES, Prior, Scale, estimates, priors
 from modelfleet.vetting.evidence import Evidence, Mean
@@ -47,14 +48,15 @@ class Learner:
         self.controls = Controls()
         self.touched: set[str] = set()  # classes that have changed or gone since the caller last cleared this
         self._random = random
+        self._now = 0.0
         self._traces: dict[str, _Trace] = {}
         self._priors: dict[str, Prior] = {}
         self._outlooks: dict[str, Outlook] = {}
         self._stale: set[str] = set()
         self._configure(settings)
 
-    def rebind(self, settings: Settings, bindings: dict[str, Binding], controls: Controls) -> None:
-        """Evidence holds for the exact models that gave it, so a change starts it afresh."""
+    def rebind(self, settings: Settings, bindings: dict[str, Binding], controls: Controls) -> bool:
+        """Evidence holds for the exact models that gave it, so a change starts it afresh. True if there is news."""
         known = self.state.bindings
         changed = {model for model in known if model not in bindings or not known[model].covers(bindings[model])}
         if changed:
@@ -65,9 +67,11 @@ class Learner:
                 self.touched.add(name)
             self.state.pending.clear()
         self.state.bindings = bindings | {model: known[model] for model in known.keys() - changed}
-        if changed or controls != self.controls or settings is not self.settings:
+        news = known != self.state.bindings or controls != self.controls or settings is not self.settings
+        if news:
             self.controls, self.state.controls = controls, controls.serial
             self._configure(settings)
+        return news
 
     def admit(self, samples: Iterable[tuple[Sample, Prompt | None]]) -> list[Order]:
         """Count some jobs, each with its prompt if discovery wants it, and say which to compare."""
@@ -78,6 +82,7 @@ class Learner:
             if found:
                 offered |= {trace.sample.job: trace for trace in self._split(found)}
         self._evict()
+        self.state.classes = len(self.classes)
         self._survey()
         rank = self._planner().frontier()
         sampler = Sampler(self.route, self.state, self._shares, rank, self._random)
@@ -133,7 +138,7 @@ class Learner:
         self.settings, self.route = settings, settings.routes[self.name]
         weights = self.route.weights
         self._scale = Scale(weights.cost, weights.duration) if weights else Scale(1, 0)
-        self._now = 0.0
+        self._usable = [model for model in self.route.secondaries if reachable(settings, self.route, model)]
         self._outlooks.clear()
         self._stale = {name for name, evidence in self.classes.items() if evidence.tallies}
         self._priors = {}
@@ -201,7 +206,7 @@ class Learner:
 
     def _allowed(self, name: str, now: float) -> list[str]:
         until = self.classes[name].quarantined
-        return [m for m in self.route.secondaries if until.get(m, 0) <= now and not self._banned(name, m)]
+        return [m for m in self._usable if until.get(m, 0) <= now and not self._banned(name, m)]
 
     def _may_hold(self, name: str, way: str) -> bool:
         """An earlier version's way is still taken back when it fails its audits, or its models change."""

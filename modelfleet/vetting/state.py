@@ -25,6 +25,8 @@ class RouteState(Struct):
     ways: dict[str, str] = field(default_factory=dict)  # by class: what is served, once operators have had their say
     version: int = 0
     controls: int = 0  # the serial of those that were last followed
+    troubles: dict[str, str] = field(default_factory=dict)  # by model: why it could not be compared last time
+    classes: int = 0
     batches: int = 0
     analyses: int = 0
 
