@@ -12,6 +12,7 @@ from modelfleet.api.endpoints import Front
 from modelfleet.api.replies import encode
 from modelfleet.client.batches.lines import Line, LineReader
 from modelfleet.client.batches.running import Batch
+from modelfleet.config.keys import KeySettings
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import ADMINISTRATOR, Failure, Json
 from modelfleet.store import api_keys
@@ -52,14 +53,14 @@ async def _try_to_run(front: Front, batch_id: str, runner: str) -> None:
             await _Run(front, batch.order, runner, (await front.fleet.settings()).limits.lease).to_its_end()
         else:
             await front.batches.forget(batch_id)
-    except _NotOurs:
+    except _Interrupted:
         pass
     except Exception as error:
         logs.failure("batch_interrupted", error, batch=batch_id)
 
 
-class _NotOurs(Exception):
-    """Another runner holds the batch, or it has ended."""
+class _Interrupted(Exception):
+    """This run may not go on, as when another runner holds the batch. A later one starts from what is stored."""
 
 
 class _Run:
@@ -73,10 +74,11 @@ class _Run:
         self._errors: list[tuple[int, bytes]] = []
         self._unstored = 0
         self._total = 0
+        self._key: KeySettings | None = None
 
     async def to_its_end(self) -> None:
         order, store = self._order, self._fleet.store
-        key = await api_keys.named(store, order.owner)
+        key = self._key = await api_keys.named(store, order.owner)
         # Its files are sealed for the whole fleet, so no line of it can be a `device` job.
         batch = Batch(self._fleet, order.id, self, key=key, remote=True, pace=partial(pace, store, key))
         try:
@@ -129,7 +131,9 @@ class _Run:
 
     async def _stop(self) -> Status | None:
         status, owner = await self._store_outputs(), self._order.owner
-        if status == "cancelling" or (owner != ADMINISTRATOR and not await api_keys.named(self._fleet.store, owner)):
+        if owner != ADMINISTRATOR and await api_keys.named(self._fleet.store, owner) != self._key:
+            raise _Interrupted  # revoked or replaced: the next run reads it anew
+        if status == "cancelling" or (owner != ADMINISTRATOR and self._key is None):
             return "cancelled"
         return "expired" if self._fleet.store.now() >= self._order.expires_at + 1 else None
 
@@ -138,7 +142,7 @@ class _Run:
         self._answers, self._errors, self._unstored = [], [], 0
         if status := await self._batches.hold(self._order, self._runner, self._lease, answers, errors):
             return status
-        raise _NotOurs
+        raise _Interrupted
 
     async def _end(self, status: Status, **fields: str | int) -> None:
         await self._store_outputs()

@@ -17,7 +17,8 @@ from modelfleet.client.results import job_json
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Json, Kind, Result
 from modelfleet.domain.money import format_money
-from modelfleet.store.record import JobRecord
+from modelfleet.store import jobs
+from modelfleet.store.record import FLEET_DESK, JobRecord, Standing
 
 _LONGEST_WAIT = 3600
 _KEEP_ALIVE = 15
@@ -37,11 +38,24 @@ async def submit(call: Call, body: Json, kind: Kind, *, waiting: bool) -> AsyncJ
 
 
 async def owned(call: Call, job_id: str) -> JobRecord:
+    """For what shows none of the job's content."""
+    await _own_standing(call, job_id)
+    return await call.fleet.job(job_id).record()
+
+
+async def readable(call: Call) -> AsyncJob:
+    """The job that the path names, if this caller may read its content."""
+    standing = await _own_standing(call, call.path_params["id"])
+    if standing.desk != FLEET_DESK and call.remote:
+        raise FleetError("permission_denied", "This job's content may not leave its host. Read it from there")
+    return call.fleet.job(standing.id)
+
+
+async def _own_standing(call: Call, job_id: str) -> Standing:
     """Another key's job is refused in the same words as one that does not exist."""
     try:
-        record = await call.fleet.job(job_id).record()
-        if call.sees(record.job.key):
-            return record
+        if call.sees((standing := await jobs.standing(call.fleet.store, job_id)).key):
+            return standing
     except FleetError as error:
         if error.code != "not_found":
             raise
@@ -69,13 +83,6 @@ def headers_of(result: Result) -> dict[str, str]:
     return headers
 
 
-async def _named_job(call: Call) -> AsyncJob:
-    record = await owned(call, call.path_params["id"])
-    if record.job.boundary == "device" and call.remote:
-        raise FleetError("permission_denied", "This job's content may not leave its host. Read it from there")
-    return call.fleet.job(record.job.id)
-
-
 @endpoint("POST", "/v1/jobs", takes="ChatRequest", gives="Accepted", status=202)
 async def create_job(call: Call) -> Response:
     """Queue a chat request.
@@ -91,7 +98,7 @@ async def create_job(call: Call) -> Response:
 async def read_job(call: Call) -> Response:
     """Read a job's state and, once it has ended, its answer."""
     wait = min(call.number("wait", 0, 0, 10**9), _LONGEST_WAIT)
-    job = await _named_job(call)
+    job = await readable(call)
     async with while_connected(call.receive):
         result = await (job.wait(wait) if wait else job.status())
     return reply(job_json(result), headers=headers_of(result))
@@ -106,7 +113,7 @@ async def cancel_job(call: Call) -> Response:
     erase = call.query_params.get("erase", "false").lower()
     if erase not in ("true", "false"):
         raise FleetError("invalid_request", "`erase` must be true or false")
-    job = await _named_job(call)
+    job = await readable(call)
     result = await job.cancel()
     if erase == "true":
         await job.erase()
@@ -122,7 +129,7 @@ async def stream_job(call: Call) -> ASGIApp:
     after = call.headers.get("last-event-id") or call.query_params.get("after") or "0"
     if not (after.isascii() and after.isdigit() and len(after) < 10):
         raise FleetError("invalid_request", "`Last-Event-ID` and `after` take the id of an event of this stream")
-    job = await _named_job(call)
+    job = await readable(call)
     dialect = OpenAI(usage=True)
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:

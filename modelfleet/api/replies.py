@@ -38,7 +38,7 @@ def refusal(error: FleetError) -> Response:
         headers["x-modelfleet-job"] = error.job
     if error.retry_after is not None:
         headers["retry-after"] = str(max(1, math.ceil(error.retry_after)))
-    elif error.job or error.status < 500:
+    if error.job or (error.status < 500 and error.retry_after is None):
         # The official clients would send it twice more, and pay for retries that the plan has already made.
         headers["x-should-retry"] = "false"
     if error.status == 401:

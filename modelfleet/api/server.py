@@ -12,7 +12,7 @@ import uvloop
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
-from modelfleet.api import answers, approvals, batches, discovery, files, jobs, metrics, openapi, status_page
+from modelfleet.api import answers, approvals, artifacts, batches, discovery, files, jobs, metrics, openapi, status_page
 from modelfleet.api.batch_runner import run_batches
 from modelfleet.api.endpoints import Call, Endpoint, Front
 from modelfleet.client import AsyncClient
@@ -23,7 +23,18 @@ from modelfleet.store.batches import Batches
 from modelfleet.store.secrets import admin_key
 from modelfleet.telemetry import logs, tracing
 
-_AREAS = (answers, jobs, discovery, files, batches, approvals, status_page, metrics, openapi)  # the busiest first
+_AREAS = (
+    answers,
+    jobs,
+    discovery,
+    files,
+    batches,
+    artifacts,
+    approvals,
+    status_page,
+    metrics,
+    openapi,
+)  # the busiest first
 ROUTES: list[Route] = [route for area in _AREAS for route in area.routes]
 
 _PENDING_CONNECTIONS = 4096

@@ -25,7 +25,7 @@ from modelfleet.store import api_keys
 @click.option("--max-cost", metavar="USD", help="The most that one job may cost.")
 @click.option("--rpm", "requests_per_minute", type=int, help="Requests per minute.")
 @click.option("--tpm", "tokens_per_minute", type=int, help="Tokens per minute.")
-@click.option("--require", metavar="TOML", default="", help="Further requirements, such as 'trains = false'.")
+@click.option("--require", metavar="TOML", default="", help="Further requirements, such as 'training = false'.")
 @json_option
 @at_site
 async def create(site: Site, budget: str | None, per: str | None, require: str, as_json: bool, **given: Any) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from modelfleet.config.parsing import nearest
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Failure, Json, Kind
-from modelfleet.domain.requests import decode_json
+from modelfleet.domain.requests import check_nesting, decode_json
 
 KINDS: dict[str, Kind] = {"/v1/chat/completions": "chat", "/v1/embeddings": "embedding", "/v1/rerank": "rerank"}
 
@@ -21,6 +21,7 @@ _REQUEST_FIELDS = (
     *("max_tokens", "max_completion_tokens", "temperature", "top_p", "seed", "n", "stop"),
     *("response_format", "tools", "tool_choice", "fleet"),
 )
+_DEEPEST_COLUMN = 64
 _JOB_OPTIONS = ("classification", "boundary")
 _UNDECODED = re.compile("[\udc80-\udcff]")  # what errors="surrogateescape" leaves of a bad byte
 NOT_TEXT = "it is not UTF-8 text. Save the file as UTF-8, or give `modelfleet run` its --encoding"
@@ -92,10 +93,12 @@ class LineReader:
             if len(names) < len(record):
                 raise ValueError("two of its names differ only in case or spacing")
             kind, body, columns = self._request(record, names)
+            if columns:
+                check_nesting(columns, _DEEPEST_COLUMN)
             digest = _digest(msgspec.json.encode([custom_id, kind, body], order="sorted"))
         except ValueError as error:
             return self.fault(number, str(error), custom_id)
-        except RecursionError:
+        except (RecursionError, FleetError):
             return self.fault(number, "it is nested too deeply", custom_id)
         self._count += 1
         return Line(self._count, custom_id, digest, size, kind, body, columns)

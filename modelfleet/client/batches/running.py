@@ -12,7 +12,7 @@ from modelfleet.client.batches.lines import Line
 from modelfleet.client.results import answer_of, service_of
 from modelfleet.config.keys import KeySettings
 from modelfleet.domain.errors import FleetError, status_of
-from modelfleet.domain.jobs import ADMINISTRATOR, FINAL_STATES, Failure, Json, Result
+from modelfleet.domain.jobs import FINAL_STATES, Failure, Json, Result
 
 # Enough to keep every model's slots busy, and little enough to stop spending soon after a run is interrupted.
 WINDOW_LINES = 1024
@@ -48,6 +48,7 @@ class Batch:
         self._key = key
         self._remote = remote
         self._pace = pace
+        self._pacing = asyncio.Lock()
 
     async def run(self) -> None:
         """Write an output for every line."""
@@ -56,7 +57,7 @@ class Batch:
         if self.awaiting_approval:
             await self._each(self._run_parked)
 
-    async def abandon(self, reason: Failure, owner: str = ADMINISTRATOR) -> None:
+    async def abandon(self, reason: Failure, owner: str) -> None:
         """Cancel what has not ended. Answers that were already paid for are kept."""
 
         async def close(line: Line) -> None:
@@ -122,7 +123,8 @@ class Batch:
 
     async def _submit(self, line: Line, *, paced: bool) -> AsyncJob:
         if self._pace and paced:
-            await self._pace(line.body)
+            async with self._pacing:
+                await self._pace(line.body)
         return await self._fleet.enqueue(
             line.body,
             kind=line.kind,
