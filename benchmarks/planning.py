@@ -1,7 +1,7 @@
 """CPU time to choose one job's plan, in a small fleet and a large one: python benchmarks/planning.py
 
 A job is matched to its class, then planned. Sizes and caps vary, and the evidence is renewed once per `--rate` jobs,
-as a router renews it once a second, so the cost of drafting every plan afresh is in the figures.
+so the cost of drafting every plan afresh is in the figures. A router renews it twice a second.
 """
 
 import argparse
@@ -93,7 +93,7 @@ def microseconds(route, models, classes, rate):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rate", type=int, default=1000, help="jobs per renewal of the evidence")
+    parser.add_argument("--rate", type=int, default=500, help="jobs per renewal of the evidence")
     rate = parser.parse_args().rate
     print(f"{'µs of CPU per job':<40}{''.join(f'{name:>28}' for name in FLEETS)}{'ratio':>8}")
     for route, title in (("vetted", "A primary with vetted secondaries"), ("role", "A role, by the cheapest policy")):

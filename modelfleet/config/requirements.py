@@ -1,5 +1,6 @@
 """What a route, a key or a job may require of a plan, and the policy that ranks those that comply."""
 
+import functools
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -90,6 +91,11 @@ _SHIPPED_ORDERS: dict[str, tuple[Criterion, ...]] = {
 DEFAULT_POLICY = "local_first"
 
 
+@functools.cache
+def _shipped(name: str) -> Policy:
+    return Policy(order=_SHIPPED_ORDERS[name])
+
+
 class FleetPolicies(Section):
     """Fleet-wide settings for selection."""
 
@@ -101,7 +107,7 @@ class FleetPolicies(Section):
             return self.policies[name]
         if name not in _SHIPPED_ORDERS:
             raise ValueError(f"no policy is named {name!r}{nearest(name, {*self.policies, *_SHIPPED_ORDERS})}")
-        return Policy(order=_SHIPPED_ORDERS[name])
+        return _shipped(name)
 
     @model_validator(mode="after")
     def _routes_name_known_policies(self) -> Self:

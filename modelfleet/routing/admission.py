@@ -11,7 +11,7 @@ from modelfleet.routing.needs import Needs
 
 # Exclusions by a host that are no mere outage.
 _LASTING = (*ON_TRIAL, "remotely_reachable", "qualification_rejected", "qualification_stale")
-_SHIFTING = ("device_pressure", "attestation_missing")  # a healthy host may yet put these right
+_SHIFTING = ("over_max_pressure", "attestation_missing")  # a healthy host may yet put these right
 
 
 class Ask(Struct, frozen=True):
@@ -171,7 +171,7 @@ def _overloaded(offer: Offer, needs: Needs) -> str | None:
     if needs.max_energy is not None and (offer.energy is None or offer.energy > needs.max_energy):
         return "energy_unknown" if offer.energy is None else "over_max_energy"
     if needs.max_pressure is not None and (offer.pressure is None or offer.pressure > needs.max_pressure):
-        return "pressure_unknown" if offer.pressure is None else "device_pressure"
+        return "pressure_unknown" if offer.pressure is None else "over_max_pressure"
     return None
 
 

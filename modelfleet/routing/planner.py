@@ -56,10 +56,8 @@ class Planner:
         """`headroom` is the most that the job's budgets could ever hold for it."""
         route = self.settings.routes.get(job.route) if job.route else _NO_ROUTE
         reviewer = options.validation.review if options.validation else None
-        if route is None or (job.pin not in self.settings.models if job.pin else not job.route):
-            return Decision(refusal=Failure("model_not_found", "The job's route or model is not in fleet.toml"))
-        if reviewer and reviewer not in route.named_models:
-            return Decision(refusal=Failure("invalid_request", "fleet.validate.review: not a model of this route"))
+        if route is None or any(name and name not in self.settings.models for name in (job.pin, reviewer)):
+            return Decision(refusal=Failure("model_not_found", "The job's route or model has left fleet.toml."))
 
         needs = self._needs_of(job.route, route).tightened(options)
         allowed: Boundary = options.boundary or "cloud"
@@ -136,16 +134,6 @@ def _select(proposals: Proposals, boundary: Boundary, traits: Traits, needs: Nee
             continue
         winner, second, criterion = proposals.ranking.best(bids)
         draft = winner.draft
-        rival = (
-            None
-            if second is None
-            else Rival(
-                second.draft.models,
-                second.draft.expected(second.plan) // WHOLE,
-                second.plan.dearest,
-                second.draft.measures,
-            )
-        )
         return Decision(
             plan=winner.plan,
             route=proposals.route,
@@ -157,7 +145,7 @@ def _select(proposals: Proposals, boundary: Boundary, traits: Traits, needs: Nee
             policy=proposals.policy,
             rule=tier.rule or criterion,
             measures=draft.measures,
-            rival=rival,
+            rival=_rival(second) if second else None,
             exclusions=_with(proposals.exclusions, breaches),
             dropped=winner.dropped,
             dropped_for=winner.dropped_for,
@@ -185,8 +173,10 @@ def _bids(
 ) -> list[Bid]:
     """The plans that keep every threshold: whole ones, or else shortened ones. Notes the others in `breaches`."""
     if len(drafts) > 1:
-        bids = [Bid(draft, draft.priced(traits)) for draft in proposals.contenders(drafts, traits)]
-        if not any(breach(bid, needs, headroom) for bid in bids):
+        shortlist = proposals.shortlist(drafts, traits)
+        bids = [Bid(draft, draft.priced(traits)) for draft in shortlist.at(traits.size)]
+        if bids and not any(breach(bid, needs, headroom) for bid in bids):
+            breaches |= shortlist.breaches
             return bids
     bids = []
     for draft in drafts:
@@ -199,6 +189,10 @@ def _bids(
     if whole:
         breaches |= {bid.draft.models[0]: bid.dropped_for for bid in bids if bid.dropped_for}
     return whole or bids
+
+
+def _rival(bid: Bid) -> Rival:
+    return Rival(bid.draft.models, bid.draft.expected(bid.plan) // WHOLE, bid.plan.dearest, bid.draft.measures)
 
 
 def _with(exclusions: tuple[Exclusion, ...], breaches: dict[str, str]) -> tuple[Exclusion, ...]:

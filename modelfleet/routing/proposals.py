@@ -16,7 +16,8 @@ from modelfleet.domain.plans import NodeKind, Way
 from modelfleet.domain.privacy import BOUNDARY_OF, Boundary, tightest
 from modelfleet.routing.admission import Ask, Verdict, admit, latency_of
 from modelfleet.routing.decision import Exclusion
-from modelfleet.routing.drafts import Consultant, Draft, Outline, Try
+from modelfleet.routing.drafts import Draft
+from modelfleet.routing.outlines import Consultant, Outline, Try
 from modelfleet.routing.selection import Bid, Ranking, Shortlist
 from modelfleet.routing.traits import Traits
 
@@ -60,7 +61,7 @@ class Proposals:
         self._shortlists: dict[tuple[int | None, int], Shortlist] = {}
         self.route = sort.route
         self.may_wait = False
-        self.policy = route.policy or (None if route.primary or route.consult else DEFAULT_POLICY)
+        self.policy = route.policy or (None if route.primary or route.consult or sort.pin else DEFAULT_POLICY)
         local: Boundary = "device" if sort.ask.boundary == "device" else "fleet"
         self.ranking = Ranking(settings.policy(self.policy or DEFAULT_POLICY), local)
         self.primary = route.primary
@@ -77,13 +78,12 @@ class Proposals:
         self.tiers = [tier for tier in tiers if tier.outlines]
         self.exclusions = tuple(Exclusion(*item) for item in sorted(self._excluded.items()))
 
-    def contenders(self, drafts: list[Draft], traits: Traits) -> list[Draft]:
-        if len(drafts) <= 2:
-            return drafts
+    def shortlist(self, drafts: list[Draft], traits: Traits) -> Shortlist:
+        """Only one tier has several drafts."""
         like = (traits.cap, traits.choices)
         if like not in self._shortlists:
-            self._shortlists[like] = Shortlist(self.ranking, drafts, traits)
-        return self._shortlists[like].at(traits.size)
+            self._shortlists[like] = Shortlist(self.ranking, drafts, traits, self._sort.ask.needs)
+        return self._shortlists[like]
 
     def _pinned(self, name: str) -> list[Tier]:
         sort, route = self._sort, self._route
@@ -127,12 +127,13 @@ class Proposals:
         return [Tier("vetted" if self._sort.way else "triage", [replace(usual, way=way, secondaries=secondaries)])]
 
     def _by_role(self, members: list[Verdict], on_time: list[Verdict], fallbacks: list[Verdict]) -> list[Outline]:
-        ranked = self._ranked([verdict for verdict in members if verdict.plannable])
+        ranked = self._ranked([verdict for verdict in members if not verdict.exclusion or verdict.may_wait])
         ready = [verdict for verdict in ranked if verdict in on_time]
         # An outage of the local model that would have won is no approval of the cloud.
         if not ready or (ranked[0].exclusion and not ranked[0].model.cloud):
             self.primary = next((verdict.name for verdict in (*ranked, *members)), None)
-        if self._route.fallbacks:
+        # Two models' vectors never stand in for each other, unless the operator says so.
+        if self._route.fallbacks or self._sort.kind == "embedding":
             return [self._chain(leader, "first_try", fallbacks, self._route.retries) for leader in ready]
         roomy = sorted(ready, key=lambda verdict: -(verdict.context or 0))
         return [self._understudied(leader, ready, roomy) for leader in ready]
@@ -161,8 +162,7 @@ class Proposals:
     def _take(self, checks: JobChecks) -> bool:
         """False where a reviewer is out of reach, since no answer may then be served."""
         reviewers = tuple(map(self._checker, self._route.reviewers(checks)))
-        validates = self._sort.kind == "chat" and self._route.validates(checks)
-        self._base = replace(self._base, validates=validates, reviewers=reviewers)
+        self._base = replace(self._base, validates=self._route.validates(checks), reviewers=reviewers)
         return not any(reviewer.exclusion for reviewer in reviewers)
 
     def _ranked(self, verdicts: list[Verdict]) -> list[Verdict]:

@@ -35,7 +35,7 @@ _MEANINGS = {
     "latency_unknown": "it has not been timed yet: run `modelfleet qualify`",
     "energy_unknown": "its host cannot measure energy",
     "pressure_unknown": "its host cannot measure pressure",
-    "device_pressure": "its hosts are over `max_pressure`",
+    "over_max_pressure": "its hosts are over `max_pressure`",
     "over_budget": "it could cost more than the budget has left; a lower `max_tokens` costs less",
     "over_max_cost": "it could cost more than `max_cost`; a lower `max_tokens` costs less",
 }

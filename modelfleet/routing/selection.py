@@ -13,6 +13,7 @@ from modelfleet.domain.money import Money
 from modelfleet.domain.plans import Plan
 from modelfleet.domain.privacy import Boundary
 from modelfleet.routing.costs import WHOLE, longest_path
+from modelfleet.routing.decision import Measures
 from modelfleet.routing.drafts import Draft
 from modelfleet.routing.needs import Needs
 from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits
@@ -32,20 +33,24 @@ class Bid(Struct, frozen=True):
 
 
 def breach(bid: Bid, needs: Needs, headroom: Money | None) -> str | None:
-    """The code of the first threshold that a plan does not keep. Hosts' pressure is a matter of admission."""
-    measures = bid.draft.measures
-    if needs.max_latency is not None and (measures.latency is None or measures.latency > needs.max_latency):
-        return "latency_unknown" if measures.latency is None else "over_max_latency"
-    if needs.max_energy is not None and (measures.energy is None or measures.energy > needs.max_energy):
-        return "energy_unknown" if measures.energy is None else "over_max_energy"
-    if needs.max_fallback_exposure is not None and measures.fallback_exposure > needs.max_fallback_exposure:
-        return "over_max_fallback_exposure"
+    """The code of the first threshold that a plan does not keep."""
     if needs.max_cost is not None and bid.plan.dearest > needs.max_cost:
         return "over_max_cost"
     if needs.max_expected_cost is not None and bid.draft.expected(bid.plan) > needs.max_expected_cost * WHOLE:
         return "over_max_expected_cost"
     if headroom is not None and bid.plan.dearest > max(headroom, 0):
         return "over_budget"
+    return _breach_at_any_price(bid.draft.measures, needs)
+
+
+def _breach_at_any_price(measures: Measures, needs: Needs) -> str | None:
+    """Pressure is a matter of each host, so admission has seen to it."""
+    if needs.max_latency is not None and (measures.latency is None or measures.latency > needs.max_latency):
+        return "latency_unknown" if measures.latency is None else "over_max_latency"
+    if needs.max_energy is not None and (measures.energy is None or measures.energy > needs.max_energy):
+        return "energy_unknown" if measures.energy is None else "over_max_energy"
+    if needs.max_fallback_exposure is not None and measures.fallback_exposure > needs.max_fallback_exposure:
+        return "over_max_fallback_exposure"
     if needs.max_failure is not None and measures.failure > needs.max_failure:
         return "over_max_failure"
     return None
@@ -120,7 +125,10 @@ class Ranking:
 class Shortlist:
     """The drafts that can come first or second for requests that differ only in size, so that few need pricing."""
 
-    def __init__(self, ranking: Ranking, drafts: Sequence[Draft], traits: Traits) -> None:
+    def __init__(self, ranking: Ranking, drafts: Sequence[Draft], traits: Traits, needs: Needs) -> None:
+        codes = {draft: _breach_at_any_price(draft.measures, needs) for draft in drafts}
+        self.breaches = {draft.models[0]: code for draft, code in codes.items() if code}
+        drafts = [draft for draft in drafts if not codes[draft]]
         curves = {draft: ranking.curves(draft, traits) for draft in drafts}
         kept: list[Draft] = []
         for draft in sorted(drafts, key=lambda draft: (curves[draft], draft.models)):
@@ -130,7 +138,7 @@ class Shortlist:
 
     def at(self, size: int) -> list[Draft]:
         tokens = size // BYTES_PER_TOKEN
-        second = sorted([start + steepest * tokens for _, start, _, steepest in self._leading])[1]
+        second = max(sorted([start + steepest * tokens for _, start, _, steepest in self._leading])[:2], default=0)
         return [draft for draft, start, least, _ in self._leading if start + least * tokens <= second]
 
 

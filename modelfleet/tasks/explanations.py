@@ -9,7 +9,7 @@ from modelfleet.config.keys import KeySettings
 from modelfleet.config.options import read_options
 from modelfleet.config.settings import Settings
 from modelfleet.domain.jobs import Content, Job, Json, Kind
-from modelfleet.domain.money import Money, format_money
+from modelfleet.domain.money import format_money
 from modelfleet.gate.approvals import needed
 from modelfleet.registry import catalogue
 from modelfleet.store import approvals, ledger
@@ -25,8 +25,7 @@ async def of_job(fleet: AsyncClient, record: JobRecord) -> Json:
     head = {"job": job.id, "state": record.state, "cost": format_money(record.cost)}
     readable = record.standing.desk == FLEET_DESK or job.host == fleet.secrets.host
     if record.state == "queued" and not record.standing.bound and readable:
-        key = KeySettings.model_validate_json(record.key_settings) if record.key_settings else None
-        return await _forecast(fleet, job, record.content(), key) | head
+        return await _forecast(fleet, job, record.content(), record.key) | head
     told = _told(await fleet.settings(), job, decision or routing.Decision(boundary=job.boundary), record)
     asked = await approvals.of_job(fleet.store, job.id)
     states = [{"id": a.id, "subject": a.subject, "state": a.state, "reason": a.reason} for a in asked]
@@ -49,26 +48,12 @@ async def _forecast(fleet: AsyncClient, job: Job, content: Content, key: KeySett
         serving = Serving(fleet.store, fleet.secrets)
         await serving.refresh(settings, evidence)
         way = serving.choose(job, content, options, now).way
-    traits, headroom = routing.measure(job.kind, content), await _headroom(fleet, settings, job, key, now)
+    traits, scopes = routing.measure(job.kind, content), ledger.scopes_of(settings, job.route, key, now)
+    headroom = await ledger.headroom(fleet.store, scopes)
     decision = routing.Planner(settings, evidence).decide(job, traits, options, key, way, now, headroom=headroom)
     reasons = needed(job, content, decision, settings).items()
     states = [{"id": None, "subject": subject, "state": "needed", "reason": reason} for subject, reason in reasons]
     return _told(settings, job, decision) | {"forecast": True, "approvals": states}
-
-
-async def _headroom(
-    fleet: AsyncClient, settings: Settings, job: Job, key: KeySettings | None, now: float
-) -> Money | None:
-    route = settings.routes.get(job.route)
-    budgets = [
-        ("fleet", "", settings.budget),
-        ("route", job.route, route and route.budget),
-        ("key", job.key, key and key.budget),
-    ]
-    scopes = [ledger.scope_of(kind, name, budget, now) for kind, name, budget in budgets if budget]
-    return min(
-        [scope.budget.limit - (await ledger.balance(fleet.store, scope)).spent for scope in scopes], default=None
-    )
 
 
 def _told(settings: Settings, job: Job, decision: routing.Decision, record: JobRecord | None = None) -> Json:

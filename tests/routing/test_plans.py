@@ -138,9 +138,8 @@ def test_no_answer_is_served_without_its_reviewer():
     assert decide(fleet, fleet={"classification": "confidential"}).refusal.code == "no_eligible_provider"
 
 
-def test_a_job_cannot_bring_in_a_model_as_its_reviewer():
+def test_a_jobs_reviewer_does_not_also_answer():
     fleet = planner(MODELS, {"primary": "big", "fallbacks": ["spare"]})
-    assert decide(fleet, fleet={"validate": {"review": "roomy"}}).refusal.code == "invalid_request"
     assert codes(decide(fleet, fleet={"validate": {"review": "spare"}})) == {"spare": "reviews_itself"}
 
 

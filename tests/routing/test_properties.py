@@ -10,7 +10,7 @@ from modelfleet.domain.evidence import Health
 from modelfleet.domain.money import DOLLAR
 from modelfleet.domain.plans import Outcome, Way
 from modelfleet.routing import Decision, expected_cost, explain, progress, render
-from modelfleet.routing.proposals import Proposals
+from modelfleet.routing.selection import Shortlist
 from tests.support.planning import NOW, cloud, decide, local, offer, planner
 
 SEEDS = range(8)
@@ -45,7 +45,7 @@ def random_fleet(rng, *, role=False):
     ]
     route = rng.choice(routes[:2] if role else routes)
     route |= {"retries": rng.randint(0, 2), "cloud_fallback": rng.choice(["ask", "allow"])}
-    policy = f"[policies.own]\norder = {rng.sample(CRITERIA, 3)}"
+    policy = f"[policies.own]\norder = {rng.sample(CRITERIA, 3)}\n{rng.choice(['', '', 'max_latency = 4'])}"
     way = rng.choice([None, Way((c,)), Way((c,), 0.9), Way((c, d))]) if "secondaries" in route else None
     return {"models": models, "route": route, "offers": offers, "health": health, "more": policy}, way
 
@@ -140,7 +140,7 @@ def test_the_shortlist_finds_what_pricing_every_plan_finds(seed, monkeypatch):
             yield from ((made.plan, made.rule, made.rival) for made in (decide(fleet, **job) for job in jobs))
 
     shortlisted = list(outcomes())
-    monkeypatch.setattr(Proposals, "contenders", lambda self, drafts, traits: drafts)
+    monkeypatch.setattr(Shortlist, "at", lambda self, size: [])
     assert shortlisted == list(outcomes())
 
 

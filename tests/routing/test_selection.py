@@ -69,9 +69,15 @@ def test_a_role_brings_in_the_cloud_as_a_fallback_only_with_a_standing_approval(
     assert "rented" in models_of(decide(planner(MODELS, {"role": "fast", "cloud_fallback": "allow"})))
 
 
-def test_an_outage_does_not_make_the_cloud_a_roles_primary():
-    decision = decide(planner(MODELS, {"role": "fast"}, offers={"own": []}))
+@pytest.mark.parametrize("own", [local(**FAST), local(roles=["fast"])])
+def test_an_outage_does_not_make_the_cloud_a_roles_primary(own):
+    decision = decide(planner(MODELS | {"own": own}, {"role": "fast"}, offers={"own": []}))
     assert (models_of(decision)[0], decision.primary) == ("rented", "own")
+
+
+def test_no_other_model_stands_in_for_an_embedding():
+    fleet = planner(dict.fromkeys("ab", cloud(roles=["embedding"])), {"role": "embedding"})
+    assert set(models_of(decide(fleet, body={"input": "Hello"}, kind="embedding"))) == {"a"}
 
 
 def test_weights_rank_by_shares_of_the_primary():
