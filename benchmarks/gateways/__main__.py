@@ -18,7 +18,7 @@ from modelfleet.cli.output import console, table
 def main(only: tuple[str, ...], scale: float) -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    figures: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    figures: defaultdict[str, dict[str, str | None]] = defaultdict(dict)
     requests, lines = int(5000 * scale), int(50_000 * scale)
     with (
         provider() as instant,
@@ -35,13 +35,10 @@ def main(only: tuple[str, ...], scale: float) -> None:
                 figures["Median latency, one client (ms)"][name] = (
                     f"{measures.latency(system, requests // 10) * 1e3:.2f}"
                 )
-                try:
-                    chunks = f"{measures.streaming(system, requests // 10):,.0f}"
-                except RuntimeError:
-                    if system.fleet:
-                        raise
-                    chunks = "failed"
-                figures["Streamed chunks per CPU second"][name] = chunks
+                chunks = measures.streaming(system, requests // 10)
+                figures["Streamed chunks per CPU second"][name] = None if system.errors["long"] else f"{chunks:,.0f}"
+                errors = ", ".join(f"{count} on {route}" for route, count in system.errors.items())
+                figures["Errors"][name] = errors or "0"
                 if system.fleet:
                     figures[f"CPU per job, {lines:,}-line batch (ms)"][name] = _per_job(
                         measures.batch(system, lines), lines

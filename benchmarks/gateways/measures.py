@@ -1,4 +1,4 @@
-"""The loads, and what is read off each. Every reply is checked, and any error ends the run."""
+"""The loads, and what is read off each. Every reply is checked, and errors are counted."""
 
 import asyncio
 import json
@@ -59,13 +59,17 @@ def drive(system: System, route: str, count: int, clients: int, **fields: object
     async def client(session: aiohttp.ClientSession) -> None:
         while bodies:
             started = time.perf_counter()
-            async with session.post(f"{system.url}/v1/chat/completions", data=bodies.pop(), headers=headers) as reply:
-                text = await reply.read()
-            whole = (
+            try:
+                async with session.post(
+                    f"{system.url}/v1/chat/completions", data=bodies.pop(), headers=headers
+                ) as reply:
+                    text = await reply.read()
+            except aiohttp.ClientError:
+                text = b""
+            if not (
                 text.count(b'"content"') >= CHUNKS and b"[DONE]" in text if fields.get("stream") else b"Hello" in text
-            )
-            if reply.status != 200 or not whole:
-                raise RuntimeError(f"{system.name} answered {reply.status}: {text[:300]!r}")
+            ):
+                system.errors[route] += 1
             latencies.append(time.perf_counter() - started)
 
     async def clients_at_once() -> None:

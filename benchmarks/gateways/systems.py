@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -48,6 +49,7 @@ class System:
     root: psutil.Process
     headers: dict[str, dict[str, str]] = field(default_factory=dict)  # by route
     fleet: Fleet | None = None
+    errors: Counter[str] = field(default_factory=Counter)  # by route
 
     def cpu(self) -> dict[int, float]:
         """Seconds, by process."""

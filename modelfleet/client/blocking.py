@@ -13,6 +13,7 @@ from modelfleet.client.asynchronous import AsyncClient, Prompt
 from modelfleet.client.job import AsyncJob
 from modelfleet.config.site import Site
 from modelfleet.domain.jobs import Kind, Result
+from modelfleet.store.record import JobRecord
 
 T = TypeVar("T")
 
@@ -75,6 +76,9 @@ class JobHandle:
 
     def cancel(self) -> Result:
         return self._runner.run(self._job.cancel())
+
+    def record(self) -> JobRecord:
+        return self._runner.run(self._job.record())
 
     def erase(self) -> int:
         return self._runner.run(self._job.erase())

@@ -2,7 +2,8 @@
 -- Hands a router the jobs that can move, under a lease. ARGV: desk, most jobs, lease.
 -- Returns their records, the queues at which others still wait, every queue's load and the settings' version.
 local desk, left, bytes = ARGV[1], tonumber(ARGV[2]), 16 * 2 ^ 20
-local SHARE = 10 -- one in this many of a model's slots goes to background work, if any waits
+-- Every fifth of a model's starts is kept for one of these bands or a lower one, in turn, so that none starves.
+local RESERVED = {[0] = 3, [5] = 1, [10] = 3, [15] = 2}
 local taken, full = {}, {}
 
 local function take(lane, id)
@@ -18,12 +19,12 @@ end
 
 local function take_from(lane, most)
   local key, is_queue, granted = lane_key(desk, lane), string.find(lane, '^%a+%.'), 0
-  for _, id in ipairs(most > 0 and call('ZRANGE', key, 0, most - 1) or {}) do
-    if bytes <= 0 then break end
-    if is_queue and call('HINCRBY', TURNS .. desk .. '|' .. lane, 'taken', 1) % SHARE == 0 then
-      id = call('ZRANGE', key, BACKGROUND, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1] or id
-    end
-    if call('ZSCORE', key, id) then take(lane, id) end
+  while granted < most and bytes > 0 do
+    local id = call('ZRANGE', key, 0, 0)[1]
+    if not id then break end
+    local band = is_queue and RESERVED[call('HINCRBY', TURNS .. desk .. '|' .. lane, 'taken', 1) % 20]
+    if band then id = call('ZRANGE', key, band * BAND, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1] or id end
+    take(lane, id)
     granted = granted + 1
   end
   if granted > 0 and call('HEXISTS', CREDITS, lane) == 1 then call('HINCRBY', CREDITS, lane, -granted) end

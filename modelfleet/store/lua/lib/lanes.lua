@@ -2,7 +2,6 @@
 -- A job that waits does so in one lane of its desk: `ready`, `intake`, a model's queue, `stalled:EPOCH` or
 -- `budget:SCOPE`. A desk is the queue that wakes its router: `route`, or `route@HOST` for device jobs.
 local BAND = 1e12 -- turns per priority
-local BACKGROUND = 3 * BAND
 
 local function lane_key(desk, lane)
   return LANE .. desk .. '|' .. lane
