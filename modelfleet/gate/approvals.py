@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from modelfleet import checks
 from modelfleet.config.options import read_options
+from modelfleet.config.routes import RouteSettings
 from modelfleet.config.settings import Settings
 from modelfleet.domain.approvals import Challenge, Outgoing, Subject
 from modelfleet.domain.errors import FleetError
@@ -33,10 +34,9 @@ def needed(job: Job, content: Content, decision: Decision, settings: Settings) -
     if route:
         if route.approve_above is not None and plan.dearest > route.approve_above:
             reasons["money"] = f"The dearest path is over the route's {format_money(route.approve_above)} USD."
-        primary = route.primary or decision.primary
-        local = primary and not settings.models[primary].cloud
-        if local and route.cloud_fallback == "ask" and (cloud := [name for name in models if models[name].cloud]):
-            reasons["cloud"] = f"The route's primary is local, and the plan may call {', '.join(sorted(cloud))}."
+        cloud = sorted(name for name, model in models.items() if model.cloud)
+        if cloud and route.cloud_fallback == "ask" and (reason := _cloud_reason(route, decision, settings)):
+            reasons["cloud"] = f"{reason}, and the plan may call {', '.join(cloud)}."
         if route.approve_tools:
             offered = set(_tool_names(content.body))
             marked += [f"tool {name}" for name in route.approve_tools if name.casefold() in offered]
@@ -45,16 +45,20 @@ def needed(job: Job, content: Content, decision: Decision, settings: Settings) -
     return reasons
 
 
-async def review(
-    store: Store, record: JobRecord, decision: Decision, planner: Planner, settings: Settings
-) -> tuple[str, ...]:
-    """Put the challenges of a plan that needs approvals to the operator.
-
-    Once all are granted, returns the keys that binding the job must consume. Until then, returns nothing.
-    """
+async def review(store: Store, record: JobRecord, decision: Decision, planner: Planner, settings: Settings) -> bool:
+    """Put the challenges of a plan that needs approvals to the operator. True once all are granted."""
     # Redacting and hashing a large job would hold up the router's other work.
     challenges = await asyncio.to_thread(_challenges, record, decision, planner.fingerprints(decision), settings)
     return await approvals.ask(store, record.job, challenges)
+
+
+def _cloud_reason(route: RouteSettings, decision: Decision, settings: Settings) -> str | None:
+    """None where `boundary = "cloud"` is already the approval, since the route does its work there."""
+    if route.consult:
+        local = any(not settings.models[name].cloud for name in route.consult.models)
+        return "The route consults outside the fleet" if local or route.consult.releases else None
+    primary = route.primary or decision.primary
+    return "The route's primary is local" if primary and not settings.models[primary].cloud else None
 
 
 def _challenges(record: JobRecord, decision: Decision, prints: dict[str, str], settings: Settings) -> list[Challenge]:

@@ -1,7 +1,8 @@
 """Challenges and the operator's verdicts. Both are fields of their job's hash, so they expire and are erased with it.
 
+The step that binds a job to its plan consumes all its grants.
+
 mf:awaiting   sorted set: "JOB BATCH" of each job that was asked about, by its deadline
-mf:grant:ID   a granted challenge of a job that is being routed, until binding the job consumes it
 """
 
 import asyncio
@@ -19,7 +20,6 @@ from modelfleet.store.record import read_standing
 
 T = TypeVar("T")
 _AWAITING = "mf:awaiting"
-_GRANT = "mf:grant:"
 _ASK = Script("approvals_ask")
 _DECIDE = Script("approvals_decide")
 _PAGE = 200
@@ -30,12 +30,9 @@ def read_challenges(stored: bytes | None) -> tuple[Challenge, ...]:
     return _read_challenges(stored) if stored else ()
 
 
-async def ask(store: Store, job: Job, challenges: Sequence[Challenge]) -> tuple[str, ...]:
-    """The keys of the grants if every challenge has one, or else nothing."""
-    granted = await store.run(
-        _ASK, job.id, _entry(job.id, job.batch), json.encode(challenges), _GRANT, keys=[_AWAITING]
-    )
-    return tuple(_GRANT + challenge.id for challenge in challenges) if granted else ()
+async def ask(store: Store, job: Job, challenges: Sequence[Challenge]) -> bool:
+    """Store a job's challenges. True if all are granted."""
+    return bool(await store.run(_ASK, job.id, _entry(job.id, job.batch), json.encode(challenges), keys=[_AWAITING]))
 
 
 async def of_job(store: Store, job_id: str) -> list[Approval]:

@@ -104,7 +104,7 @@ async def attempt(site, store):
         yield made
 
 
-async def refused(attempt, reason, *args, **changes):
+async def refused(attempt, reason, /, *args, **changes):
     with pytest.raises(Refusal) as raised:
         await attempt.go(*args, **changes)
     assert (raised.value.code, raised.value.reason) == ("dispatch_refused", reason)

@@ -3,25 +3,20 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from click.testing import CliRunner
 from msgspec.structs import replace
 
-from modelfleet.cli.main import main
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.store.secrets import Secrets, admin_key
+from tests.support.commands import run
 
 
 def at(folder):
     return Site(folder / "fleet.toml", folder, None)
 
 
-def keys(folder, *arguments, fails=False, input=None):
-    done = CliRunner().invoke(
-        main, ["keys", *map(str, arguments), "--data", str(folder)], input=input, catch_exceptions=False
-    )
-    assert bool(done.exit_code) == fails, done.output
-    return done.output
+def keys(folder, *arguments, **options):
+    return run(at(folder), "keys", *arguments, **options)
 
 
 @pytest.fixture
