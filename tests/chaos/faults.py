@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from modelfleet.store import keys
+from tests.chaos.traffic import TIMEOUT
 from tests.support.waiting import until
 
 
@@ -50,6 +51,12 @@ def starve_redis(arena):
     client.config_set("maxmemory", 0)
 
 
+def silence_provider(arena):
+    arena.to_provider.silence()
+    time.sleep(TIMEOUT + 0.5)
+    arena.to_provider.drop()  # those that were idle would time out in some later wave
+
+
 def skew_clocks(arena):
     """From here on, a second set of workers lives an hour or a day away from the store."""
     path = f"{Path(__file__).with_name('skewed')}:{arena.fleet.env['PYTHONPATH']}"
@@ -74,6 +81,6 @@ ONE_REDIS = {
     "drop Redis connections": lambda arena: arena.to_redis.drop(),
     "silence Redis connections": lambda arena: arena.to_redis.silence(),
     "drop provider connections": lambda arena: arena.to_provider.drop(),
-    "silence provider connections": lambda arena: arena.to_provider.silence(),
+    "silence provider connections": silence_provider,
 }
 SENTINEL = {"fail over": fail_over}

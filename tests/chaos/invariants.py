@@ -10,7 +10,7 @@ from tests.chaos.traffic import PRICE
 from tests.support.waiting import eventually
 
 # The only ways in which a job may fail. `once` has no retry, and `capped` cannot afford one near its limit.
-_LOST = {"worker_lost", "provider_error", "provider_timeout"}
+_LOST = {"worker_lost", "provider_error"}
 _EXCUSES = {"once": _LOST, "capped": {"budget_exceeded", *_LOST}}
 _OWN = ("local", "cloud", "once", "capped")  # routes that hold no jobs but ours
 
@@ -38,6 +38,8 @@ async def _each_job_ended_once(client, sent, calls):
             assert now == job.result, f"{job} changed after it had ended, to {now}"
             if now.state == "succeeded":
                 assert now.text.startswith(f"{job.prompt}/") and calls[job.prompt], job
+            elif now.error.code == "provider_timeout":  # a silent model is not tried again, and none has a fallback
+                assert job.during == "silence provider connections", job
             else:
                 assert now.error.code in _EXCUSES.get(job.route, ()), job
     # The store counts every ending, so a second one, or a second job under one idempotency key, shows here.

@@ -80,7 +80,7 @@ async def run(folder, plan, *, seed, lease, sentinel=False):
 
 async def _strike(arena, producers, name, fault):
     moment = len(arena.provider.requests) + WAVE * arena.chance.uniform(0.05, 0.4)
-    wave = asyncio.create_task(producers.wave(WAVE))
+    wave = asyncio.create_task(producers.wave(WAVE, name))
     await eventually(lambda: wave.done() or len(arena.provider.requests) >= moment, every=0.002)
     # On a thread that outlives the call, as the processes that a fault starts die with their thread.
     await asyncio.to_thread(fault, arena)

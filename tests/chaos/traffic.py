@@ -12,6 +12,7 @@ from modelfleet.domain.jobs import FINAL_STATES, Result
 from modelfleet.testing import Reply
 
 PRICE = "0.001"  # USD per call
+TIMEOUT = 5  # seconds
 # The share of each route in a wave.
 ROUTES = {"local": 35, "vetted": 5, "cloud": 30, "once": 15, "capped": 15}
 _PASSING = ("store_unavailable", "backlog_full", "not_ready")
@@ -24,7 +25,7 @@ def settings(url, *, lease, budget):
         where = f'adapter = "openai"\nruntime = "{runtime}"\nurl = "{url}/v1"\nmodel = "{name}"'
         return f"[models.{name}]\n{where}\nconcurrency = 24\ncontext = 8192\n{price}\n"
 
-    timeouts = "timeouts = { first_token = 5, idle = 5 }"
+    timeouts = f"timeouts = {{ first_token = {TIMEOUT}, idle = {TIMEOUT} }}"
     return f"""
 budget = {{ limit = "1000000", per = "total" }}
 limits = {{ lease = {lease} }}
@@ -55,6 +56,7 @@ class Sent:
     route: str
     prompt: str
     over_http: bool
+    during: str  # the fault
     id: str | None = None
     result: Result | None = None  # the first final state that its producer saw
 
@@ -68,10 +70,10 @@ class Traffic:
         self._client, self._http = client, http
         self._chance = random.Random(seed)
 
-    async def wave(self, size):
+    async def wave(self, size, during):
         routes = self._chance.choices(list(ROUTES), list(ROUTES.values()), k=size)
         numbers = itertools.count(len(self.sent))
-        wave = [Sent(route, f"job-{next(numbers)}", self._chance.random() < 0.05) for route in routes]
+        wave = [Sent(route, f"job-{next(numbers)}", self._chance.random() < 0.05, during) for route in routes]
         self.sent += wave
         unsent = iter(wave)
         async with asyncio.TaskGroup() as group:
