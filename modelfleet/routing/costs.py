@@ -18,7 +18,7 @@ WHOLE = CERTAIN**_MOST_NODES  # so the chance of any path is a whole number of p
 ASSUMED_CONTEXT = 2**21  # tokens, where a model declares none: the most that any cloud API takes
 _ASSUMED_OUTPUT = 256  # tokens expected of a model that has not answered yet
 _EXPECTED_MEDIA = 1024  # tokens
-_REWRITE_FRAMING = 2048  # further messages, and a schema for the reply
+_REWRITE_FRAMING = 256  # tokens round the messages that the fleet adds
 _QUOTED_BYTES = 8  # allowed for each token of an answer that is shown to another model
 
 T = TypeVar("T", int, float)
@@ -39,8 +39,7 @@ class Tariff(Struct, frozen=True, eq=False):
         cap, likely_output, most_output = self._output(traits)
         likely, most = traits.size // BYTES_PER_TOKEN, traits.size
         if self.added:
-            # Text that is quoted inside another prompt is escaped again, which can double it.
-            most = (2 * most if self.redacted or self.quotes else most) + self.added + _REWRITE_FRAMING
+            most += (most if self.redacted else 0) + self.added + _REWRITE_FRAMING
             likely += self.added // BYTES_PER_TOKEN
         for answer in self.quotes:
             _, likely_quoted, most_quoted = answer._output(traits)

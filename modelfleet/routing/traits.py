@@ -1,6 +1,6 @@
 """What planning needs to know about a request, measured once and free of content."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import msgspec
 from msgspec import Struct
@@ -57,18 +57,12 @@ def _of_chat(body: Json) -> Traits:
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             _refuse(f"messages.{index}", "expected an object with a `role`")
-        said = message.get("content")
-        if isinstance(said, str):
-            words += _count_words(said)
-        elif isinstance(said, list):
-            parts = _text_parts(said, media, f"messages.{index}.content")
-            words += sum(_count_words(part.get("text") or "") for part in parts)
-            message = message | {"content": parts}
-        elif said is not None:
-            _refuse(f"messages.{index}.content", "expected text, or a list of parts")
+        for text in _texts(message.get("content"), media, index):
+            size += _ITEM_FRAMING + len(text.encode())
+            words += _count_words(text)
         if message.get("audio"):
             media.add("audio")
-        size += _ITEM_FRAMING + _bytes_of(message)
+        size += _bytes_of(message | {"content": None})
     for name, value in body.items():
         if isinstance(value, str | list | dict) and name not in ("messages", "model"):
             size += _bytes_of(value)
@@ -80,18 +74,23 @@ def _of_chat(body: Json) -> Traits:
     return Traits(_whole(size), words, tuple(sorted(media)), tools, output_format, min(caps, default=None), choices)
 
 
-def _text_parts(parts: list[Any], media: set[str], place: str) -> list[Json]:
-    """Adds the modality of every other part to `media`."""
+def _texts(content: object, media: set[str], message: int) -> list[str]:
+    """Adds the modality of every part that is no text to `media`."""
+    if content is None or isinstance(content, str):
+        return [content or ""]
+    if not isinstance(content, list):
+        _refuse(f"messages.{message}.content", "expected text, or a list of parts")
     texts = []
-    for index, part in enumerate(parts):
-        if not isinstance(part, dict) or not isinstance(part.get("type"), str):
-            _refuse(f"{place}.{index}", "expected an object with a `type`")
-        if part["type"] not in _TEXT_PARTS:
-            media.add(_MODALITY_OF.get(part["type"], "file"))
-        elif isinstance(part.get(part["type"]), str) and isinstance(part.get("text", ""), str):
-            texts.append(part)
+    for index, part in enumerate(content):
+        if not isinstance(part, dict) or not isinstance(kind := part.get("type"), str):
+            _refuse(f"messages.{message}.content.{index}", "expected an object with a `type`")
+        if kind not in _TEXT_PARTS:
+            media.add(_MODALITY_OF.get(kind, "file"))
+        elif isinstance(part.get(kind), str):
+            # Whatever else a part holds is forwarded too.
+            texts += [part[kind], *((_encode(part | {kind: ""}).decode(),) if len(part) > 2 else ())]
         else:
-            _refuse(f"{place}.{index}.{part['type']}", "expected text")
+            _refuse(f"messages.{message}.content.{index}.{kind}", "expected text")
     return texts
 
 
@@ -147,10 +146,7 @@ def _count_words(text: str) -> int:
 
 
 def _bytes_of(value: object) -> int:
-    try:
-        return len(_encode(value))
-    except (TypeError, ValueError, OverflowError):
-        raise FleetError("invalid_request", "The request holds a value that cannot be written as JSON") from None
+    return len(_encode(value))
 
 
 def _whole(size: int) -> int:

@@ -8,6 +8,7 @@ from modelfleet.domain.money import parse_money
 from modelfleet.domain.plans import Edge, Node, Outcome, Plan, Way
 from modelfleet.routing import covers, expected_cost, measure, progress
 from modelfleet.routing.costs import dearest_cost
+from tests.support.checks import Case, answer, document
 from tests.support.planning import NOW, cloud, codes, decide, local, models_of, offer, planner, run
 
 MODELS = {"big": cloud(context=8000), "spare": cloud("0.02", context=4000), "roomy": cloud("0.04", context=99000)}
@@ -96,6 +97,23 @@ def test_a_body_that_outgrew_its_ceiling_is_not_covered():
     node, model = decide(fleet).plan.nodes["try1"], fleet.settings.models["big"]
     assert covers(node, model, "chat", {"messages": [{"role": "user", "content": "Hello"}], "logprobs": True})
     assert not covers(node, model, "chat", {"messages": [{"role": "user", "content": "Hello, and more"}]})
+
+
+@pytest.mark.parametrize("text", ['"\\' * 20_000, "1.\n" * 5000, "条款。" * 5000, "Acme " * 5000], ids=len)
+@pytest.mark.parametrize(
+    "route",
+    [{"primary": "a", "validate": {"review": "big"}}, OUTSIDE, {"consult": {"models": ["a", "b"], "arbiter": "big"}}],
+)
+def test_ceilings_cover_the_prompts_that_the_fleet_writes(route, text):
+    fleet = planner(dict.fromkeys(["a", "b", "big"], METERED["big"]), route | {"boundary": "cloud"})
+    options = {"documents": [document(text, "doc", "internal")]}
+    case = Case(route, options, messages=[{"role": "user", "content": text}])
+    opinions = [answer(f"{name} [doc §1] " + '"x" ' * 97, name) for name in "ab"]
+    for node in decide(fleet, text, fleet=options).plan.nodes.values():
+        if node.model:
+            inputs = [case.conclude("aggregate", *opinions)[1]] if node.step == "arbitrate" else opinions
+            body = case.request(node.step, node.model, inputs, release=node.release)
+            assert covers(node, fleet.settings.models[node.model], "chat", body)
 
 
 def test_a_small_budget_drops_nodes_last_first():

@@ -12,7 +12,7 @@ def chat(content="Hello", **fields):
 
 
 def test_text_counts_a_token_per_byte():
-    assert chat("é" * 2000).size - chat("").size == 4000
+    assert chat('é"\n' * 1000).size - chat("").size == 4000
 
 
 def test_tools_and_schemas_count_as_text():
