@@ -166,6 +166,8 @@ def _stop(answer: Json) -> Json:
     reason = pieces.STOP_REASON.get(choice.get("finish_reason"), "end_turn")
     if reason == "end_turn" and choice["message"].get("tool_calls"):
         reason = "tool_use"  # OpenAI says `stop` where the request named the tool
+    if reason == "end_turn" and isinstance(matched := choice.get("stop_reason"), str):
+        return {"stop_reason": "stop_sequence", "stop_sequence": matched}
     return {"stop_reason": reason, "stop_sequence": None}
 
 

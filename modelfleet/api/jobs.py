@@ -25,6 +25,8 @@ _KEEP_ALIVE = 15
 
 
 async def submit(call: Call, body: Json, kind: Kind, *, waiting: bool) -> AsyncJob:
+    if not isinstance(body.get("stream"), bool | None):
+        raise FleetError("invalid_request", "`stream` must be true or false")
     await admit(call.fleet.store, call.key, body)
     return await call.fleet.enqueue(
         body,

@@ -41,7 +41,7 @@ def _page(name: str) -> Json:
 
 def schemas() -> Json:
     _, generated = models_json_schema(
-        [(JobOptions, "validation"), (BatchRequest, "validation")], ref_template=reference("{model}")["$ref"]
+        [(JobOptions, "serialization"), (BatchRequest, "validation")], ref_template=reference("{model}")["$ref"]
     )
     return {**generated["$defs"], **_requests(), **_answers(), **_resources()}
 

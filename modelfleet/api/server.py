@@ -12,7 +12,18 @@ import uvloop
 from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
-from modelfleet.api import answers, approvals, artifacts, batches, discovery, files, jobs, metrics, openapi, status_page
+from modelfleet.api import (
+    answers,
+    approvals,
+    artifacts,
+    batches,
+    discovery,
+    files,
+    jobs,
+    metrics,
+    openapi,
+    status_page,
+)
 from modelfleet.api.batch_runner import run_batches
 from modelfleet.api.endpoints import Call, Endpoint, Front
 from modelfleet.client import AsyncClient
