@@ -47,7 +47,7 @@ async def upload_file(call: Call) -> Response:
     file_id, upload = files.new_id(), Upload(call, limits.upload)
     try:
         async for chunk in upload.chunks():
-            await files.append(file_id, chunk, room=limits.files)
+            await files.append(file_id, chunk, room=int(limits.files))
         form, now = _form(upload), int(call.fleet.store.now())
         expires = now + lifetime(form.expires_after, limits.file_retention)
         file = File(file_id, call.owner, upload.filename or "", form.purpose, upload.size, now, expires)

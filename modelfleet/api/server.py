@@ -18,6 +18,7 @@ from modelfleet.api import (
     artifacts,
     batches,
     discovery,
+    explanations,
     files,
     jobs,
     metrics,
@@ -34,18 +35,8 @@ from modelfleet.store.batches import Batches
 from modelfleet.store.secrets import admin_key
 from modelfleet.telemetry import logs, tracing
 
-_AREAS = (
-    answers,
-    jobs,
-    discovery,
-    files,
-    batches,
-    artifacts,
-    approvals,
-    status_page,
-    metrics,
-    openapi,
-)  # the busiest first
+# The busiest first.
+_AREAS = (answers, jobs, discovery, files, batches, explanations, artifacts, approvals, status_page, metrics, openapi)
 ROUTES: list[Route] = [route for area in _AREAS for route in area.routes]
 
 _PENDING_CONNECTIONS = 4096
