@@ -2,45 +2,18 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import Literal, TypeAlias, TypeVar
+from typing import TypeVar
 
 from modelfleet.config.models import ModelSettings
-from modelfleet.domain.errors import FleetError
 from modelfleet.gate.manifests import digest_of, within_caps
 from modelfleet.gate.permits import Pass, endpoint_of, fingerprint, parts_of, signed_bytes
+from modelfleet.gate.refusals import Reason, Refusal
 from modelfleet.store import audit
 from modelfleet.store.connection import Store
 from modelfleet.store.secrets import Secrets
 from modelfleet.telemetry import logs
 
 T = TypeVar("T")
-Reason: TypeAlias = Literal[
-    "too_large", "forged", "other_attempt", "other_endpoint", "expired", "undeclared_part", "changed", "spent", "error"
-]
-_MESSAGES: dict[Reason, str] = {
-    "too_large": "the request is over the size cap",
-    "forged": "the permit is not signed with a key that this worker knows. Issue the cloud worker's keys again",
-    "other_attempt": "the permit is for another attempt",
-    "other_endpoint": "the permit is for another endpoint",
-    "expired": "the permit has expired",
-    "undeclared_part": "the parts are not those of the manifest",
-    "changed": "the bytes are not those of the manifest",
-    "spent": "the permit has been used or withdrawn",
-    "error": "its checks could not be completed",
-}
-
-
-class Refusal(FleetError):
-    """Nothing was sent."""
-
-    def __init__(self, reason: Reason) -> None:
-        super().__init__("dispatch_refused", f"The gate refused a cloud call: {_MESSAGES[reason]}.")
-        self.reason = reason
-
-    @property
-    def outdated(self) -> bool:
-        """The permit was genuine, but time or a change of settings overtook it. A new one may pass."""
-        return self.reason in ("expired", "other_endpoint")
 
 
 async def dispatch(

@@ -9,11 +9,11 @@ from msgspec import Struct
 from modelfleet.config.models import ModelSettings
 from modelfleet.config.routes import RouteSettings
 from modelfleet.config.settings import Settings
-from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Job
 from modelfleet.domain.plans import Node
 from modelfleet.domain.privacy import BOUNDARY_OF
-from modelfleet.gate.manifests import PART_CAP, Part, part_of, within_caps
+from modelfleet.gate.manifests import Part, part_of, within_caps
+from modelfleet.gate.refusals import Refusal
 from modelfleet.store.approvals import read_challenges
 from modelfleet.store.record import JobRecord
 from modelfleet.store.secrets import Secrets
@@ -72,19 +72,17 @@ def issue(
     body: bytes,
     now: float,
 ) -> Pass:
-    """Raises FleetError for bytes that may not leave, whatever the plan says: settings may have changed since."""
+    """Raises Refusal for bytes that may not leave, whatever the plan says: settings may have changed since."""
     route, model = settings.route_of(record.job), settings.models.get(node.model or "")
-    if not (node.model and node.cloud and model and model.cloud):
-        raise FleetError("dispatch_refused", "The plan does not allow for a cloud call at this step.")
-    if not _may_leave(record.job, route, node):
-        raise FleetError("dispatch_refused", "This job's content may not leave the fleet.")
+    if not (node.model and node.cloud and model and model.cloud and _may_leave(record.job, route, node)):
+        raise Refusal("boundary")
     scope = route.scope(node.step, node.model, node.release)
     for challenge in read_challenges(record.challenges):
         if challenge.subject == "cloud" and not challenge.covers(node.id, model.url, scope):
-            raise FleetError("dispatch_refused", "Since the approval, this step's endpoint or scope has changed.")
+            raise Refusal("unapproved")
     parts = parts_of(path, body)
     if not within_caps(parts):
-        raise FleetError("request_too_large", f"A request to a cloud model may hold {PART_CAP >> 20} MiB at most.")
+        raise Refusal("too_large")
     noise = os.urandom(32)
     salt, permit_id = noise[:16], noise[16:].hex()
     manifest = Manifest(salt, tuple([part_of(name, scope, data, salt) for name, data in parts.items()]))

@@ -11,10 +11,10 @@ from modelfleet.adapters import adapter_for
 from modelfleet.config.routes import Timeouts
 from modelfleet.config.settings import Settings
 from modelfleet.config.site import Site
-from modelfleet.domain.errors import FleetError
 from modelfleet.domain.plans import AttemptError, Node
 from modelfleet.gate import manifests, permits
-from modelfleet.gate.dispatch import Refusal, dispatch
+from modelfleet.gate.dispatch import dispatch
+from modelfleet.gate.refusals import Refusal
 from modelfleet.store import audit, issuing, moves
 from modelfleet.store.attempts import Claim
 from modelfleet.store.connection import Store
@@ -210,15 +210,15 @@ async def test_no_redirect_is_followed(attempt):
 
 
 async def test_no_permit_is_issued_past_a_boundary_whatever_the_plan_says(attempt):
-    with pytest.raises(FleetError, match="may not leave"):
+    with pytest.raises(Refusal, match="may not leave"):
         attempt.issue(settings=settings_for(attempt.provider.url, boundary="fleet"))
-    with pytest.raises(FleetError, match="may not leave"):
+    with pytest.raises(Refusal, match="may not leave"):
         attempt.issue(node=replace(NODE, release="unknown"))
-    with pytest.raises(FleetError, match="does not allow"):
+    with pytest.raises(Refusal, match="may not leave"):
         attempt.issue(node=replace(NODE, cloud=False))
     for options in ({"classification": "confidential"}, {"classification": "restricted"}, {"boundary": "fleet"}):
         await attempt.submit(**options)
-        with pytest.raises(FleetError, match="may not leave"):
+        with pytest.raises(Refusal, match="may not leave"):
             attempt.issue()
 
 
