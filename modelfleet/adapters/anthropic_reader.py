@@ -31,7 +31,7 @@ class AnthropicReader(Reader):
             case "message_start":
                 self._start(given["message"])
             case "message_delta":
-                self._end(given["delta"].get("stop_reason"), given.get("usage"))
+                self._end(given["delta"], given.get("usage"))
             case "message_stop":
                 self.assembly.ended = True
             case "error":
@@ -42,7 +42,7 @@ class AnthropicReader(Reader):
         for index, block in enumerate(reply["content"]):
             self._open(index, block)
             self._close(index)
-        self._end(reply["stop_reason"], reply.get("usage"))
+        self._end(reply, reply.get("usage"))
 
     def _start(self, message: Json) -> None:
         self.assembly.head |= {name: message[name] for name in ("id", "model") if name in message}
@@ -53,11 +53,12 @@ class AnthropicReader(Reader):
         # Counts are cumulative, so they overwrite.
         self._counts |= {name: count for name, count in (usage or {}).items() if count is not None}
 
-    def _end(self, reason: str | None, usage: Json | None) -> None:
+    def _end(self, ending: Json, usage: Json | None) -> None:
         self._count(usage)
         self.assembly.usage = from_usage(self._counts)
-        if reason:
-            self.assembly.emit({}, FINISH_REASON.get(reason, "stop"))
+        if reason := ending.get("stop_reason"):
+            # `stop_reason` is vLLM's name for the sequence that matched.
+            self.assembly.emit({}, FINISH_REASON.get(reason, "stop"), stop_reason=ending.get("stop_sequence"))
 
     def _open(self, index: int, block: Json) -> None:
         self._blocks[index], self._pieces[index] = block, []

@@ -6,8 +6,10 @@ from typing import Any
 
 from modelfleet.adapters import failures
 from modelfleet.adapters.base import OnFrames
-from modelfleet.adapters.frames import frame
-from modelfleet.domain.jobs import Json
+from modelfleet.adapters.frames import frame, frames_of
+from modelfleet.adapters.proposals import proposal_of
+from modelfleet.domain.jobs import Json, Kind
+from modelfleet.domain.plans import Proposal
 
 # Servers repeat these in every delta, where other text comes in pieces.
 _WHOLE = frozenset({"role", "id", "type", "name", "format"})
@@ -18,14 +20,14 @@ class _Text(list[str]):
 
 
 class _Choice:
-    __slots__ = ("calls", "content", "fields", "finish", "logprobs")
+    __slots__ = ("calls", "content", "ending", "fields", "logprobs")
 
     def __init__(self) -> None:
         self.content: list[str] = []
         self.fields: Json = {}
         self.calls: dict[Any, Json] = {}
         self.logprobs: Json = {}
-        self.finish: str | None = None
+        self.ending: Json = {}  # the choice that held the finish reason, with whatever else the server put there
 
     def add_call(self, call: Json) -> None:
         place = call.get("index")
@@ -39,7 +41,8 @@ class _Choice:
             message["tool_calls"] = [_joined(call) for call in self.calls.values()]
         if not self.content and message.keys() & {"tool_calls", "function_call", "refusal"}:
             message["content"] = None
-        return {"index": index, "message": message, "finish_reason": self.finish, "logprobs": self.logprobs or None}
+        ending = {name: value for name, value in self.ending.items() if name != "delta"}
+        return {"index": index, "message": message, **ending, "logprobs": self.logprobs or None}
 
 
 class Assembly:
@@ -58,7 +61,7 @@ class Assembly:
         """Whether every choice has its finish reason, or there is output and the end marker has come."""
         if self.ended:
             return self.outputs > 0
-        return len(self._choices) >= self._expected and all(choice.finish for choice in self._choices.values())
+        return len(self._choices) >= self._expected and all(choice.ending for choice in self._choices.values())
 
     def add(self, given: Json) -> None:
         """Take one element of a chunk's `choices`."""
@@ -80,7 +83,7 @@ class Assembly:
         if finish := given.get("finish_reason"):
             if finish in ("error", "abort"):
                 raise failures.cut()
-            choice.finish = finish
+            choice.ending = given
             self.outputs += 1
 
     def relay(self, chunk: bytes) -> None:
@@ -88,13 +91,11 @@ class Assembly:
         if self._on_frames:
             self._frames += (b"data: ", chunk, b"\n\n")
 
-    def emit(self, delta: Json, finish: str | None = None, logprobs: Json | None = None, index: int = 0) -> None:
+    def emit(self, delta: Json, finish: str | None = None, index: int = 0, **more: Any) -> None:
         """Take and queue a delta that was translated from another format."""
         if index not in self._choices:
             delta = {"role": "assistant", **delta}
-        choice = {"index": index, "delta": delta, "finish_reason": finish}
-        if logprobs:
-            choice["logprobs"] = logprobs
+        choice = {"index": index, "delta": delta, "finish_reason": finish, **more}
         if self._on_frames:
             self._frames.append(frame(self.head, choice))
         self.add(choice)
@@ -105,11 +106,19 @@ class Assembly:
             frames, self._frames = self._frames, []
             self._on_frames(b"".join(frames))
 
+    def proposal(self, kind: Kind, whole: Json | None, first_token: float | None) -> Proposal:
+        """Check the answer, which was assembled here unless it came `whole`, and pass on its last frames."""
+        proposal = proposal_of(kind, self.completion() if whole is None else whole, first_token)
+        self.flush()
+        if whole and self._on_frames and kind == "chat":
+            self._on_frames(frames_of(whole))
+        return proposal
+
     def completion(self) -> Json:
         if not self.whole:
             raise failures.cut()
         for index, choice in self._choices.items():
-            if not choice.finish:
+            if not choice.ending:
                 self.emit({}, "tool_calls" if choice.calls else "stop", index=index)
         choices = [self._choices[index].built(index) for index in sorted(self._choices)]
         return self.head | {"object": "chat.completion", "choices": choices, "usage": self.usage}

@@ -1,8 +1,20 @@
 """What a server of the OpenAI family says about itself."""
 
+import re
+
+from msgspec.structs import replace
+
 from modelfleet.adapters.transport import HttpConnection, digest_of, path_of
 from modelfleet.domain.evidence import RuntimeFacts
 from modelfleet.domain.jobs import Json
+
+_RUNNING = rb"llamacpp:requests_processing|vllm:num_requests_running"
+_WAITING = rb"llamacpp:requests_deferred|vllm:num_requests_waiting"
+
+
+def _total(gauge: bytes, page: bytes) -> int | None:
+    values = re.findall(rb"^(?:%b)(?:\{.*\})? (\S+)" % gauge, page, re.MULTILINE)
+    return round(sum(map(float, values))) if values else None
 
 
 class CompatibleConnection(HttpConnection):
@@ -16,11 +28,16 @@ class CompatibleConnection(HttpConnection):
         owners = {one.get("owned_by") for one in models}
         if "vllm" in owners and entry.get("id") not in names:
             return RuntimeFacts(fault="model_missing")
+        facts = RuntimeFacts(context=entry.get("max_model_len"))
+        if owners & {"vllm", "llamacpp"}:
+            page = await self.fetch(path_of(url, "/metrics", root=True)) or b""
+            facts = replace(facts, running=_total(_RUNNING, page), waiting=_total(_WAITING, page))
         if "llamacpp" not in owners:
-            return RuntimeFacts(context=entry.get("max_model_len"), source=entry.get("root"))
+            return facts
         props = await self.ask(path_of(url, "/props", root=True))
         senses = props.get("modalities", {})
-        return RuntimeFacts(
+        return replace(
+            facts,
             runtime=props.get("build_info"),
             template=digest_of(props.get("chat_template")),
             format="gguf",

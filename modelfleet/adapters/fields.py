@@ -75,8 +75,8 @@ def translating(function: Callable[_P, _T]) -> Callable[_P, _T]:
         try:
             return function(*args, **kwargs)
         except KeyError as error:
-            raise FleetError("invalid_request", f"A message, part or tool lacks its field {error}.") from None
+            raise FleetError("invalid_request", f"A part of the request lacks its field {error}.") from None
         except (TypeError, AttributeError, ValueError) as error:
-            raise FleetError("invalid_request", f"A message, part or tool has the wrong shape: {error}.") from None
+            raise FleetError("invalid_request", f"A part of the request has the wrong shape: {error}.") from None
 
     return guarded

@@ -71,6 +71,8 @@ def _translate_chat(fields: Json) -> None:
         fields["format"] = wanted["json_schema"].get("schema", "json") if wanted["type"] == "json_schema" else "json"
     if effort := fields.pop("reasoning_effort", None):
         fields["think"] = {"none": False, "minimal": "low", "xhigh": "high"}.get(effort, effort)
+    if thinking := fields.pop("thinking", None):
+        fields["think"] = thinking["type"] != "disabled"
     if fields.get("tool_choice") == "none":
         fields.pop("tools", None)
     if fields.get("tool_choice") in ("auto", "none"):

@@ -33,4 +33,6 @@ def tool_call(call_id: str, name: str, arguments: Json) -> Json:
 
 
 def stops_of(stop: Any) -> list[str]:
-    return [stop] if isinstance(stop, str) else list(stop)
+    if not isinstance(stop, str | list):
+        raise FleetError("invalid_request", "`stop` must be text, or a list of texts.")
+    return [stop] if isinstance(stop, str) else stop

@@ -18,8 +18,6 @@ from modelfleet.adapters import failures
 from modelfleet.adapters.assembly import Assembly
 from modelfleet.adapters.base import Encoded, OnFrames
 from modelfleet.adapters.fields import admitted
-from modelfleet.adapters.frames import frames_of
-from modelfleet.adapters.proposals import proposal_of
 from modelfleet.adapters.watchdog import Watchdog
 from modelfleet.config.models import ModelSettings
 from modelfleet.config.routes import Timeouts
@@ -56,35 +54,35 @@ class _Connection:
     async def call(self, kind: Kind, encoded: Encoded, timeouts: Timeouts, on_frames: OnFrames | None) -> Proposal:
         assembly = Assembly(self._model.model, on_frames)
         try:
-            function = await self._function()
-            generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-            async with Watchdog(timeouts, tokens_show=generates) as watchdog:
-                answer = await self._run(functools.partial(function, json.decode(encoded.body), **self._model.options))
-                if isinstance(answer, Generator | AsyncGenerator):
-                    async with contextlib.aclosing(self._pieces(answer)) as pieces:
-                        async for piece in pieces:
-                            _take(assembly, piece)
-                            watchdog.progressed()
-                            assembly.flush()
-                    answer = ""
+            answer, first_token = await self._answer(json.decode(encoded.body), assembly, timeouts)
         except AttemptError:
             raise
         except (Exception, SystemExit) as error:
             message = f"{self._model.model} raised {type(error).__name__}: {error}"[:2000]
             raise AttemptError("transient", "provider_error", message, billable=False) from None
         try:
-            if isinstance(answer, str):
-                if not assembly.whole:
-                    assembly.emit({"content": answer}, "stop")
-                proposal = proposal_of(kind, assembly.completion(), watchdog.first_token)
-            else:
-                proposal = proposal_of(kind, _completed(kind, answer, assembly.head), None)
-                if on_frames and kind == "chat":
-                    on_frames(frames_of(proposal.response))
+            whole = None if assembly.whole else _completed(kind, answer, assembly.head)
+            return assembly.proposal(kind, whole, first_token)
         except failures.MISSHAPEN:
             raise failures.malformed() from None
-        assembly.flush()
-        return proposal
+
+    async def _answer(self, request: Json, assembly: Assembly, timeouts: Timeouts) -> tuple[Any, float | None]:
+        """What the function returned, and when its first token came. Text goes into the assembly."""
+        function = await self._function()
+        generates = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        async with Watchdog(timeouts, tokens_show=generates) as watchdog:
+            answer = await self._run(functools.partial(function, request, **self._model.options))
+            if isinstance(answer, str):
+                assembly.emit({"content": answer}, "stop")
+            elif isinstance(answer, Generator | AsyncGenerator):
+                async with contextlib.aclosing(self._pieces(answer)) as pieces:
+                    async for piece in pieces:
+                        _take(assembly, piece)
+                        watchdog.progressed()
+                        assembly.flush()
+                if not assembly.whole:
+                    _take(assembly, {})
+        return answer, watchdog.first_token
 
     async def _function(self) -> Callable[..., Any]:
         if not self._loading.done():

@@ -14,8 +14,6 @@ import msgspec
 from modelfleet.adapters import failures
 from modelfleet.adapters.assembly import Assembly
 from modelfleet.adapters.base import Encoded, OnFrames
-from modelfleet.adapters.frames import frames_of
-from modelfleet.adapters.proposals import proposal_of
 from modelfleet.adapters.reader import Reader
 from modelfleet.adapters.watchdog import Watchdog
 from modelfleet.config.models import ModelSettings
@@ -74,13 +72,9 @@ class HttpConnection(ABC):
         watchdog = Watchdog(timeouts, tokens_show=encoded.stream or kind != "chat")
         try:
             whole = await self._exchange(kind, encoded, self.reader(assembly, encoded.body), watchdog)
-            proposal = proposal_of(kind, assembly.completion() if whole is None else whole, watchdog.first_token)
+            return assembly.proposal(kind, whole, watchdog.first_token)
         except failures.MISSHAPEN:
             raise failures.malformed() from None
-        assembly.flush()
-        if whole and on_frames and kind == "chat":
-            on_frames(frames_of(proposal.response))
-        return proposal
 
     async def _exchange(self, kind: Kind, encoded: Encoded, reader: Reader, watchdog: Watchdog) -> Json | None:
         """The reply, or None where the reader's assembly holds it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import threading
 
 from modelfleet.testing.answers import Answer
 from modelfleet.testing.refusals import REFUSALS, error_frame, refusal
@@ -13,6 +14,11 @@ _BREAKS = ("cut", "short", "stall", "stream_error")
 
 def refuse(wire: Wire, dialect: str, kind: str, headers: str = "") -> None:
     wire.write(response(REFUSALS[kind][0], refusal(dialect, kind), headers))
+
+
+async def released(hold: threading.Event | None) -> None:
+    while hold and not hold.is_set():
+        await asyncio.sleep(0.01)
 
 
 async def fail_outright(wire: Wire, dialect: str, fault: Fault) -> bool:
@@ -70,6 +76,7 @@ async def send_stream(wire: Wire, dialect: str, answer: Answer, fault: Fault | N
             wire.write(chunked([packet]))
             if kind == "split":
                 await asyncio.sleep(0.002)
+    await released(fault.hold if fault else None)
     match kind:
         case "cut":
             wire.transport.close()

@@ -94,7 +94,7 @@ class Provider:
         endpoint = path.partition("?")[0].removeprefix("/v1")
         dialect, kind = _CALLS.get(endpoint, ("openai", None))
         try:
-            request = Request(path, headers, raw, msgspec.json.decode(raw or b"{}", type=Json), time.time())
+            request = Request(path, headers, raw, msgspec.json.decode(raw or b"{}", type=Json), time.time(), wire.port)
         except msgspec.DecodeError:
             return delivery.refuse(wire, dialect, "bad_request")
         if not self.up:
@@ -158,8 +158,7 @@ async def _answer(wire: Wire, dialect: str, kind: str, request: Request, behavio
         fault, reply = reply, "An answer that breaks off before its end."
     if isinstance(reply, str):
         reply = Reply(reply, usage=behaviour.usage)
-    while behaviour.hold and not behaviour.hold.is_set():
-        await asyncio.sleep(0.01)
+    await delivery.released(behaviour.hold)
     if delay := behaviour.first_token + reply.delay:
         await asyncio.sleep(delay)
     if fault and await delivery.fail_outright(wire, dialect, fault):

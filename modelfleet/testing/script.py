@@ -41,6 +41,7 @@ FaultKind: TypeAlias = Literal[
 class Fault(Struct, frozen=True):
     kind: FaultKind
     after: int = 2  # tokens sent before a stream breaks
+    hold: threading.Event | None = None  # the break waits until it is set
     retry_after: float | str | None = None
     location: str = "/moved"
 
@@ -63,6 +64,7 @@ class Request:
     raw: bytes
     body: Json
     started: float
+    connection: int  # the caller's port
     ended: float | None = None
     abandoned: bool = False  # the caller hung up before the end
 

@@ -22,6 +22,7 @@ class Wire(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self.port: int = (transport.get_extra_info("peername") or ("", 0))[1]
         self._wires.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -87,6 +87,7 @@ async def test_llama_server_gives_the_context_of_one_slot():
         facts = await line.connection.inspect()
     assert (facts.fault, facts.context, facts.tools, facts.modalities) == (None, 1024, False, ("text",))
     assert (facts.runtime, facts.weights) == ("b1-3c585b3", "models/smol135M-q8.gguf")
+    assert (facts.running, facts.waiting) == (1, 0)
 
 
 async def test_a_server_that_is_loading_says_so():

@@ -149,6 +149,19 @@ async def test_a_schema_holds_and_log_probabilities_give_a_confidence(line):
     assert 0 < proposal.confidence < 1
 
 
+@pytest.mark.parametrize("model", REAL[1:], indirect=True)
+async def test_llama_server_stops_writing_for_a_cancelled_call(line):
+    async def idle():
+        return (await line.connection.inspect()).running == 0
+
+    call = asyncio.create_task(line.call(messages=ENDLESS, ignore_eos=True, cap=220, stream=True, timeouts=PATIENT))
+    await eventually(lambda: line.frames, timeout=200, every=0.01)
+    call.cancel()
+    await eventually(idle, every=0.2)
+    (slot,) = httpx.get(f"{line.model.url}/slots", trust_env=False).json()
+    assert slot["next_token"][0]["n_decoded"] < 220
+
+
 async def test_ollama_describes_a_model_and_names_one_that_it_lacks(ollama):
     async with Line(settings("ollama", f"{ollama.url}/v1", model=SMALL.upper())) as line:
         facts = await line.connection.inspect()

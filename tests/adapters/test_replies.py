@@ -201,6 +201,12 @@ async def test_anthropics_thinking_citations_and_cumulative_usage():
     assert (proposal.usage, proposal.citations) == (Usage(10, 7), (CITED,))
 
 
+async def test_the_stop_sequence_that_matched_is_kept():
+    message = {"content": [{"type": "text", "text": "Hi"}], "stop_reason": "stop_sequence", "stop_sequence": "END"}
+    proposal, line = await answer(reply(json.dumps(message).encode(), content_type="application/json"), "anthropic")
+    assert proposal.response["choices"][0]["stop_reason"] == line.choices[-1]["stop_reason"] == "END"
+
+
 @examples(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.integers(0, len(ANTHROPIC))))
 def test_where_packets_end_changes_nothing(cuts):

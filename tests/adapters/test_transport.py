@@ -200,6 +200,16 @@ async def test_no_proxy_sees_a_call_to_this_machine(adapter, provider, monkeypat
     assert (proxy.connections, len(provider.requests)) == (0, 1)
 
 
+@pytest.mark.parametrize("adapter", ["openai"])
+async def test_a_cloud_model_elsewhere_is_reached_through_the_proxy(adapter, provider, monkeypatch):
+    monkeypatch.setenv("http_proxy", provider.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    async with Line(settings(adapter, "http://models.invalid", runtime="cloud")) as line:
+        await failure(line)
+    assert provider.received.startswith(b"POST http://models.invalid/v1/chat/completions ")
+
+
 async def test_the_key_comes_from_its_variable_and_its_absence_sends_nothing(adapter, provider, monkeypatch):
     model = settings(adapter, provider.url, runtime="cloud", api_key_env="SOME_PROVIDER_KEY")
     async with Line(model) as line:
