@@ -37,6 +37,7 @@ def explain(decision: Decision, outcomes: Mapping[str, Outcome], route: RouteSet
     for name in requirements.keys() & {"max_cost", "max_expected_cost"}:
         requirements[name] = format_money(requirements[name])
     plan = decision.plan and _plan(decision, decision.plan, outcomes, route if decision.scoped else None)
+    planned = plan["models"] if plan else ()
     rival = (
         None
         if decision.rival is None
@@ -56,7 +57,10 @@ def explain(decision: Decision, outcomes: Mapping[str, Outcome], route: RouteSet
         "refusal": to_builtins(decision.refusal),
         "plan": plan,
         "rival": rival,
-        "exclusions": [{"model": e.model, "code": e.code, "reason": meaning(e.code)} for e in decision.exclusions],
+        "exclusions": [
+            {"model": e.model, "code": e.code, "reason": meaning(e.code), "planned": e.model in planned}
+            for e in decision.exclusions
+        ],
         "dropped": [{"node": node, "code": decision.dropped_for} for node in decision.dropped],
         "fingerprints": fingerprints_of(decision),
     }

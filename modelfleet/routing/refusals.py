@@ -7,7 +7,8 @@ from modelfleet.routing.decision import Exclusion
 
 _MOST_NAMED = 8
 _MONEY = frozenset({"over_budget", "over_max_cost", "over_max_expected_cost"})
-# Hosts have further codes, which read well enough as they are.
+_CEILING = "counting output at `max_tokens` and any media at the model's whole `context`"
+# The other codes come from hosts and providers.
 _MEANINGS = {
     "outside_boundary": "the content may not go there",
     "cloud_not_approved": 'vetting needs cloud_fallback = "allow" to use the cloud',
@@ -36,13 +37,18 @@ _MEANINGS = {
     "energy_unknown": "its host cannot measure energy",
     "pressure_unknown": "its host cannot measure pressure",
     "over_max_pressure": "its hosts are over `max_pressure`",
-    "over_budget": "it could cost more than the budget has left; a lower `max_tokens` costs less",
-    "over_max_cost": "it could cost more than `max_cost`; a lower `max_tokens` costs less",
+    "over_max_latency": "it could take longer than `max_latency`",
+    "over_max_energy": "it could use more than `max_energy`",
+    "over_max_failure": "it fails more often than `max_failure`",
+    "over_max_fallback_exposure": "a fallback would run more often than `max_fallback_exposure`",
+    "over_max_expected_cost": "it is expected to cost more than `max_expected_cost`",
+    "over_max_cost": f"it could cost more than `max_cost`, {_CEILING}",
+    "over_budget": f"it could cost more than the budget has left, {_CEILING}",
 }
 
 
 def meaning(code: str) -> str:
-    return _MEANINGS.get(code) or code.replace("_", " ")
+    return _MEANINGS.get(code, "see `modelfleet models`")
 
 
 def refusal(exclusions: Sequence[Exclusion], *, may_wait: bool) -> Failure:

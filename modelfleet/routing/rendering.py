@@ -40,7 +40,7 @@ def _lines(told: Json) -> Iterator[str]:
         values = {name: " ".join(v) if isinstance(v, list | tuple) else v for name, v in told["requirements"].items()}
         yield "Requires " + ", ".join(f"{name} {value}" for name, value in values.items())
     if told["job"] and told["forecast"]:
-        yield "It has no plan yet. This is the one that it would get now."
+        yield "It is not bound to a plan yet. What follows holds as of now."
     if plan := told["plan"]:
         yield from ("", f"Decided by {told['rule']}: {told['reason']}.", "")
         yield from _Tree(plan).lines()
@@ -54,11 +54,16 @@ def _lines(told: Json) -> Iterator[str]:
     else:
         yield from ("", "No plan has been made for it.")
     yield from _section("Dropped", [f"{d['node']}: {meaning(d['code'])} ({d['code']})" for d in told["dropped"]])
-    yield from _section("Excluded", [f"{e['model']}: {e['reason']} ({e['code']})" for e in told["exclusions"]])
+    yield from _section("Excluded", [_exclusion(exclusion) for exclusion in told["exclusions"]])
     approvals = [f"{a['subject']}: {a['state']}. {a['reason']} {a['id'] or ''}".rstrip() for a in told["approvals"]]
     if plan:
         yield from _section("Approvals", approvals or ["none needed"])
         yield from ("", f"Fingerprint {told['fingerprints']['decision'][:16]}")
+
+
+def _exclusion(told: Json) -> str:
+    kept = ". It stays in the plan, but not as the first choice" if told["planned"] else ""
+    return f"{told['model']}: {told['reason']} ({told['code']}){kept}"
 
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from modelfleet.testing import Provider
+from modelfleet.testing import Fault, Provider
 from tests.support.fleet import Fleet, until
 
 CONFIG = """
@@ -31,6 +31,18 @@ model = "rented"
 price = {{ request = "0.01" }}
 context = 100000
 roles = ["fast"]
+
+[models.untimed]
+adapter = "openai"
+runtime = "cloud"
+url = "{cloud}"
+model = "untimed"
+price = {{ request = "0.01" }}
+
+[routes.prompt]
+primary = "untimed"
+boundary = "cloud"
+max_latency = 600
 
 [routes.spills]
 primary = "own"
@@ -201,7 +213,8 @@ def test_vetting_replays_a_secret_only_within_its_boundary(fleet, servers, own, 
 
 
 def test_an_explanation_shows_what_ran_and_holds_no_content(fleet, servers, own, secret):
-    own.reply, own.faults = f"Hello {secret}", ["server_error"]
+    replies = [Fault("server_error"), f"Hello {secret}"]
+    own.reply = lambda request: replies.pop(0) if request.prompt == secret else "Hello"
     job = fleet.client().submit("spills", secret, label=secret)
     job.result(60)
     text, told = fleet.cli("explain", job.id).stdout, fleet.json("explain", job.id)
@@ -242,6 +255,12 @@ def test_a_free_local_model_loses_on_speed_and_on_energy(fleet, own):
     until(loses_on_speed)
     assert "prefers rented to own on usual latency" in explanation(fleet, ask(fleet, "quick", "Hurry"))["reason"]
     assert "prefers rented to own on usual energy" in explanation(fleet, ask(fleet, "green", "Save"))["reason"]
+
+
+def test_a_model_that_was_never_timed_meets_no_latency_limit_until_it_is(fleet):
+    assert "latency_unknown" in ask(fleet, "prompt", "Hello").json()["error"]["message"]
+    fleet.cli("qualify", "untimed", check=False)
+    until(lambda: ask(fleet, "prompt", "Hello").is_success)
 
 
 def test_explain_names_what_is_wrong_with_its_arguments(fleet):
