@@ -48,9 +48,10 @@ class Content(Struct, frozen=True, omit_defaults=True):
     options: Json = {}  # the `fleet` key, as given; `JobOptions` reads it
 
 
-class Failure(Struct, frozen=True):
+class Failure(Struct, frozen=True, omit_defaults=True):
     code: str
     message: str
+    retry_after: float | None = None  # seconds, where a provider has asked for a wait
 
 
 class Result(Struct, frozen=True, omit_defaults=True):
@@ -75,7 +76,7 @@ class Result(Struct, frozen=True, omit_defaults=True):
         """The response. Raises FleetError if there is none."""
         if self.response is None:
             error = self.error or Failure("conflict", f"The job is still {self.state}.")
-            raise FleetError(error.code, error.message, job=self.id)
+            raise FleetError(error.code, error.message, job=self.id, retry_after=error.retry_after)
         return self.response
 
 

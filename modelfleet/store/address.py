@@ -44,13 +44,13 @@ class Address:
         """Without the password."""
         return self._parts[0].path if self.local else ", ".join(part.netloc.rpartition("@")[2] for part in self._parts)
 
-    def client(self) -> Redis:
+    def client(self, *, silence: float | None) -> Redis:
         # No retries here: only the caller knows whether a command is safe to repeat.
         options: dict[str, Any] = {
             "protocol": 2,
             "retry": Retry(NoBackoff(), 0),
             "socket_connect_timeout": 2,
-            "socket_timeout": None,
+            "socket_timeout": silence,
             "max_connections": 10_000,
         }
         if not self.sentinel:

@@ -21,6 +21,7 @@ from modelfleet.domain.errors import FleetError
 from modelfleet.store import keys
 from modelfleet.store.address import Address
 from modelfleet.store.scripts import Script as Script
+from modelfleet.telemetry import logs
 
 pack: Callable[[Any], bytes] = hiredis.pack_command  # several times quicker than redis-py's
 
@@ -58,7 +59,8 @@ class Store:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.redis: Redis = address.client()
+        self.redis: Redis = address.client(silence=_SILENCE)
+        self._pool = address.client(silence=None).connection_pool  # timed here, by the round trip
         self._skew = time.time() - time.monotonic()
         self._clock_error = math.inf
         self._waiting: list[_Call] = []
@@ -66,6 +68,7 @@ class Store:
         self._connection: AbstractConnection | None = None
         self._used = 0.0
         self._greeted = False
+        self._away = False
 
     @classmethod
     async def open(cls, site: Site) -> Self:
@@ -92,6 +95,7 @@ class Store:
         if self._pump:
             await asyncio.wait([self._pump])
         await self.redis.connection_pool.disconnect()
+        await self._pool.disconnect()
 
     async def __aenter__(self) -> Self:
         return self
@@ -129,7 +133,7 @@ class Store:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[AbstractConnection]:
         """One of its own, for commands that block. It is closed afterwards, since a reply may still be due."""
-        pool = self.redis.connection_pool
+        pool = self._pool
         async with asyncio.timeout(_SILENCE):
             connection = await pool.get_connection()  # type: ignore[no-untyped-call]
         try:
@@ -149,7 +153,11 @@ class Store:
                 calls, self._waiting = self._waiting, []
                 try:
                     replies = await self._exchange(calls)
+                    self._away = False
                 except UNREACHABLE as error:
+                    if not self._away:
+                        logs.warning("store_unavailable")
+                    self._away = True
                     await self._hang_up()
                     replies = [self.unavailable(error) for _ in calls]
                 for call, reply in zip(calls, replies, strict=True):
@@ -185,7 +193,7 @@ class Store:
             return error
 
     async def _connected(self) -> AbstractConnection:
-        pool = self.redis.connection_pool
+        pool = self._pool
         if self._connection and time.monotonic() - self._used > 0.2:
             # The pool notices a connection that was closed while it idled.
             await pool.release(self._connection)
@@ -198,7 +206,7 @@ class Store:
         if connection := self._connection:
             self._connection = None
             await connection.disconnect(nowait=True)
-            await self.redis.connection_pool.release(connection)
+            await self._pool.release(connection)
 
 
 async def patiently(step: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T:
@@ -208,9 +216,14 @@ async def patiently(step: Callable[[], Awaitable[T]], seconds: float = math.inf)
         try:
             return await step()
         except FleetError as error:
-            if error.code != "store_unavailable" or time.monotonic() > until:
+            if not is_outage(error) or time.monotonic() > until:
                 raise
         await asyncio.sleep(0.2)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether an error says only that the store is away, which the store has logged already."""
+    return isinstance(error, FleetError) and error.code == "store_unavailable"
 
 
 def pairs(flat: Sequence[bytes]) -> Iterator[tuple[str, bytes]]:

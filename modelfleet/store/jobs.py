@@ -55,7 +55,7 @@ async def read(store: Store, secrets: Secrets, job: str, *, watcher: str = "", f
         artifact = read_artifact(secret.derive(standing.answer).open(answer, "artifact"))
     if standing.code:
         message = secret.open(detail, "detail").decode() if detail else _MESSAGES.get(standing.code, standing.code)
-        error = Failure(standing.code, message)
+        error = Failure(standing.code, message, standing.retry_after)
     if frames and standing.streamed:
         key = secret.derive(standing.streamed)
         frames = [key.open(sealed, f"frames {place}") for place, sealed in enumerate(frames, frames_from)]

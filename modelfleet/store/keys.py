@@ -31,3 +31,4 @@ FEED = "mf:feed:"  # sorted set, by name: ended jobs, by when they ended
 PRESENCE = "mf:presence"  # hash, by worker
 SWEEP = "mf:sweep"  # hash: last, grace, full
 AUDIT = "mf:audit"  # stream
+AUDIT_ENTRIES = 200_000  # the most that it keeps

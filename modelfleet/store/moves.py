@@ -39,6 +39,7 @@ class Binding(Struct):
 
 class Ending(Struct, omit_defaults=True):
     code: str | None = None  # None is success
+    retry_after: float | None = None
     model: str | None = None
     answer: str | None = None
     fallback: bool = False
@@ -54,6 +55,7 @@ class Move(Struct, omit_defaults=True):
     approval: bool = False
     unbind: list[str] | None = None  # forget these nodes' outcomes, and release the reservation
     verdicts: list[tuple[str, str]] = []  # models whose answer a check has turned down, each with the trigger
+    refusals: list[tuple[str, str, str]] = []  # for the audit log: attempt, model and reason
     ending: Ending | None = None
 
 

@@ -52,6 +52,7 @@ class Standing(Struct, omit_defaults=True):
     streamed: str | None = None  # the node whose text the caller may have seen
     ended: int | None = None
     code: str | None = None
+    retry_after: float | None = None
     model: str | None = None
     answer: str | None = None  # the node whose artifact is served
     fallback: bool = False

@@ -10,14 +10,15 @@ from typing import Protocol
 from msgspec import json
 from msgspec.structs import replace
 
-from modelfleet.adapters import Connection, Encoded
+from modelfleet.adapters import Connection
 from modelfleet.config.models import ModelSettings
 from modelfleet.config.routes import Timeouts
 from modelfleet.domain.evidence import Declined
 from modelfleet.domain.jobs import Purpose
 from modelfleet.domain.money import format_money
 from modelfleet.domain.plans import Artifact, AttemptError, Outcome, Proposal
-from modelfleet.gate.dispatch import Refusal, dispatch
+from modelfleet.gate.dispatch import dispatch
+from modelfleet.gate.refusals import Refusal
 from modelfleet.registry.hosted import Run
 from modelfleet.store import attempts
 from modelfleet.store.attempts import Claim
@@ -102,7 +103,7 @@ class Attempts:
         async def send(path: str, body: bytes) -> Proposal:
             nonlocal started, run
             self._leased[claim.attempt] = asyncio.current_task()  # type: ignore[assignment]
-            encoded = Encoded(path, body, told.encoded.stream)
+            encoded = replace(told.encoded, path=path, body=body)
             async with self._placement.running(told.model, purpose=told.purpose, prompt_bytes=told.prompt_bytes) as run:
                 started = time.monotonic()
                 return await self._connection(told.model).call(

@@ -14,7 +14,7 @@ from modelfleet.registry import catalogue
 from modelfleet.registry.live import LiveOutcomes
 from modelfleet.routing import Decision
 from modelfleet.store import jobs, ledger, moves
-from modelfleet.store.connection import Store
+from modelfleet.store.connection import Store, is_outage
 from modelfleet.store.moves import Binding, Limit
 from modelfleet.store.record import JobRecord
 from modelfleet.store.secrets import Secrets
@@ -78,9 +78,11 @@ class Router:
                 else:
                     await self._bind(turn)
         except Exception as error:
-            logs.failure("routing_failed", error, job=job.id)
             # Its lease brings the job back once the store or a key is there again. Anything else would only recur.
-            if not (isinstance(error, FleetError) and error.code in ("store_unavailable", "permission_denied")):
+            if is_outage(error):
+                return
+            logs.failure("routing_failed", error, job=job.id)
+            if not (isinstance(error, FleetError) and error.code == "permission_denied"):
                 await jobs.end(self._store, job.id, code="internal_error")
 
     async def _bind(self, turn: Turn) -> None:

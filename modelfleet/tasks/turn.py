@@ -17,6 +17,7 @@ from modelfleet.domain.money import format_money
 from modelfleet.domain.plans import Artifact, Node, Outcome, Plan, Trigger
 from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import permits
+from modelfleet.gate.refusals import Refusal
 from modelfleet.routing import Due, Progress
 from modelfleet.routing.traits import BYTES_PER_TOKEN
 from modelfleet.store.moves import Attempt, Ending, Move
@@ -61,7 +62,7 @@ class Turn:
         """Fail the job, or have it wait for a model if that could help and its caller can."""
         job = self.record.job
         if not may_wait or (job.waiting and self.now >= job.created + _PATIENCE):
-            self.move.ending = Ending(failure.code)
+            self.move.ending = Ending(failure.code, failure.retry_after)
             self.fields["detail"] = self.record.secret.seal(failure.message.encode(), "detail")
             return
         self.move.lane = f"stalled:{self.outlook.epoch}"
@@ -109,11 +110,12 @@ class Turn:
             model = last.model if last.step == "answer" else record.artifact(progress.answer).model
             self.move.ending = Ending(model=model, answer=progress.answer, fallback=progress.fallback)
             return
-        code = record.outcomes[progress.last.id].code or "validation_failed"
+        outcome = record.outcomes[progress.last.id]
+        code = outcome.code or "validation_failed"
         may_wait = code in _OUTAGES and not record.job.waiting and record.standing.cost == "0"
         if record.job.waiting and code == "provider_unreachable":
             code = "no_eligible_provider"
-        self.refuse(Failure(code, self._reasons(progress.last.id)), may_wait=may_wait)
+        self.refuse(Failure(code, self._reasons(progress.last.id), outcome.retry_after), may_wait=may_wait)
 
     async def _conclude(self, due: Due) -> None:
         record, node = self.record, due.node
@@ -154,7 +156,11 @@ class Turn:
             self.move.attempts.append(await self._attempt(due, queue))
         except FleetError as error:
             self._room.use(queue, -1)
+            if isinstance(error, Refusal):
+                self.move.refusals.append((self._attempt_id(node), node.model or "", error.reason))
             trigger: Trigger = "overflow" if error.code == "context_length_exceeded" else "rejected"
+            if error.code == "unsupported_parameter" and node.model != self.outlook.settings.route_of(job).primary:
+                trigger = "unavailable"  # the request was written for the primary, and another model may take it
             self._fail(node, trigger, Failure(error.code, error.message))
         return None
 
@@ -172,7 +178,7 @@ class Turn:
             raise FleetError("context_length_exceeded", f"The request to {node.model} has outgrown what was priced.")
         live = job.stream and due.live
         encoded = adapter_for(model.adapter).encode(model, job.kind, body, max_output=node.max_output, stream=live)
-        attempt, pass_ = f"{job.id}.{self.move.fence}.{node.id}", None
+        attempt, pass_ = self._attempt_id(node), None
         if node.cloud:
             path, sent = encoded.path, encoded.body
             pass_ = permits.issue(
@@ -203,6 +209,9 @@ class Turn:
         tokens = size // BYTES_PER_TOKEN + node.max_output * record.traits.choices if rpm or tpm else None
         permit = pass_.permit.id if pass_ else None
         return Attempt(attempt, node.id, node.model, queue, told.ceiling, permit, rpm, tpm, tokens)
+
+    def _attempt_id(self, node: Node) -> str:
+        return f"{self.move.job}.{self.move.fence}.{node.id}"
 
     def _backoff(self, node: Node) -> float:
         """When a retry may start. Seeded by the job, so that every router gets the same time."""

@@ -11,6 +11,7 @@ from greenlet import getcurrent
 
 from modelfleet.domain.errors import FleetError
 from modelfleet.store.address import Address
+from modelfleet.store.connection import is_outage
 from modelfleet.telemetry import logs
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ async def _guarded(name: str, work: Awaitable[None]) -> str | None:
     try:
         await work
     except Exception as error:
-        logs.failure("task_failed", error, task=name)
+        if not is_outage(error):
+            logs.failure("task_failed", error, task=name)
         return error.code if isinstance(error, FleetError) else "internal_error"
     return None
 

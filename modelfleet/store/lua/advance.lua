@@ -56,9 +56,13 @@ for _, verdict in ipairs(move.verdicts or {}) do
   save_health(verdict[1], health)
 end
 
+for _, refusal in ipairs(move.refusals or {}) do
+  audit('refusal', refusal[1], refusal[2], 'reason', refusal[3])
+end
+
 if move.ending then
   local ending = move.ending
-  job.model, job.answer, job.fallback = ending.model, ending.answer, ending.fallback
+  job.model, job.answer, job.fallback, job.retry_after = ending.model, ending.answer, ending.fallback, ending.retry_after
   finish(job, ending.code and 'failed' or 'succeeded', ending.code, unpack(fields))
   return {'moved'}
 end

@@ -2,7 +2,6 @@
 -- Gives an attempt to one worker, once, which spends its permit. The same claimant may ask again.
 -- ARGV: attempt, claimant, lease; for the cloud also the permit's id, and the digest and size of what is sent.
 -- Returns the sealed envelope of a local attempt, or 1 for a cloud attempt, whose gate has read it already.
-local AUDIT_ENTRIES = 100000 -- as `LENGTH` in audit.py
 local job, attempt = load_attempt(ARGV[1])
 if not job or attempt.permit ~= ARGV[4] or (attempt.worker or ARGV[2]) ~= ARGV[2] then return nil end
 
@@ -14,8 +13,7 @@ if not attempt.worker then
   save(job)
   call('ZREM', PUBLISHED, attempt.id)
   if attempt.permit then
-    call('XADD', AUDIT, 'MAXLEN', '~', AUDIT_ENTRIES, '*', 'event', 'dispatch', 'attempt', attempt.id,
-      'model', attempt.model, 'permit', attempt.permit, 'digest', ARGV[5], 'bytes', ARGV[6])
+    audit('dispatch', attempt.id, attempt.model, 'permit', attempt.permit, 'digest', ARGV[5], 'bytes', ARGV[6])
   end
 end
 call('ZADD', LEASES, now + ARGV[3], attempt.id)

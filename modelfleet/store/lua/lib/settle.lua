@@ -6,6 +6,10 @@ local function attempt_message(job, attempt)
   return message(attempt.queue, 'attempt', attempt.id, attempt.id, job.trace)
 end
 
+local function audit(event, attempt, model, ...)
+  call('XADD', AUDIT, 'MAXLEN', '~', AUDIT_ENTRIES, '*', 'event', event, 'attempt', attempt, 'model', model, ...)
+end
+
 local function move_money(job, spent, released)
   job.held = minus(job.held, released)
   for scope in pairs(job.scopes) do
