@@ -10,7 +10,7 @@ from modelfleet.config.checks import JobChecks
 from modelfleet.config.requirements import DEFAULT_POLICY
 from modelfleet.config.routes import RouteSettings
 from modelfleet.config.settings import Settings
-from modelfleet.domain.evidence import Candidate, Catalogue
+from modelfleet.domain.evidence import PENDING, Candidate, Catalogue
 from modelfleet.domain.jobs import Kind, Purpose
 from modelfleet.domain.plans import NodeKind, Way
 from modelfleet.domain.privacy import BOUNDARY_OF, Boundary, tightest
@@ -60,6 +60,7 @@ class Proposals:
         self._excluded: dict[str, str] = {}
         self._shortlists: dict[tuple[int | None, int], Shortlist] = {}
         self.route = sort.route
+        self._undecided = False
         self.may_wait = False
         self.policy = route.policy or (None if route.primary or route.consult or sort.pin else DEFAULT_POLICY)
         local: Boundary = "device" if sort.ask.boundary == "device" else "fleet"
@@ -75,7 +76,8 @@ class Proposals:
         tiers: list[Tier] = []
         if sort.purpose in ("judge", "qualification") or self._take(checks):
             tiers = self._pinned(sort.pin) if sort.pin else self._consulting() if route.consult else self._routed()
-        self.tiers = [tier for tier in tiers if tier.outlines]
+        # A host is about to say whether its model fits, which is no reason to settle for another.
+        self.tiers = [] if self._undecided else [tier for tier in tiers if tier.outlines]
         self.exclusions = tuple(Exclusion(*item) for item in sorted(self._excluded.items()))
 
     def shortlist(self, drafts: list[Draft], traits: Traits) -> Shortlist:
@@ -96,6 +98,7 @@ class Proposals:
         route, models = self._route, self._settings.models
         names = [route.primary] if route.primary else sorted(n for n in models if route.role in models[n].roles)
         leaders = [self._answerer(name) for name in names]
+        self._undecided = any(verdict.exclusion == PENDING for verdict in leaders)
         fallbacks = [self._answerer(name) for name in dict.fromkeys(route.fallbacks) if name != route.primary]
         on_time = self._on_time([*leaders, *fallbacks])
         standing = [verdict for verdict in fallbacks if verdict.plannable]
@@ -155,6 +158,7 @@ class Proposals:
         if all(consultant.verdict.exclusion for consultant in consultants):
             return []
         arbiter = self._checker(consult.arbiter) if consult.arbiter else None
+        self._undecided = PENDING in self._excluded.values()
         present = tuple(consultant for consultant in consultants if consultant.verdict.plannable)
         seated = arbiter if arbiter and arbiter.plannable else None
         return [Tier("consultation", [replace(self._base, consultants=present, arbiter=seated)])]

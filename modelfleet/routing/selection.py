@@ -160,9 +160,8 @@ def _always_ahead(ahead: list[_Curve], behind: list[_Curve]) -> bool:
 
 def weighted(weights: Weights, *, cost: Money, seconds: float, primary_cost: Money, primary_seconds: float) -> Fraction:
     """The rank of a vetted way of serving: less is better, and the primary's is the sum of the weights."""
-    return Fraction(weights.duration) * _share(seconds, primary_seconds) + Fraction(weights.cost) * _share(
-        cost, primary_cost
-    )
+    duration, money = _share(seconds, primary_seconds), _share(cost, primary_cost)
+    return Fraction(weights.duration) * duration + Fraction(weights.cost) * money
 
 
 def _share(measure: float, primary: float) -> Fraction:

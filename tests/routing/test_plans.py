@@ -233,6 +233,12 @@ class TestOutages:
         offers = {"big": [offer(slots=0, exclusion="qualification_pending")]}
         assert decide(planner(MODELS, ROUTE, offers=offers)).rule == "primary"
 
+    @pytest.mark.parametrize("route", [{"primary": "a", "fallbacks": ["b"]}, {"consult": {"models": ["a", "b"]}}])
+    def test_so_is_one_whose_host_has_yet_to_say_what_it_can_do(self, route):
+        offers = {"a": [offer(exclusion="qualification_pending")], "b": [offer(tools=True)]}
+        decision = decide(planner(MODELS, route, offers=offers), fleet={"tools": True})
+        assert (decision.plan, decision.may_wait) == (None, True)
+
 
 class TestPinnedJobs:
     def test_vetting_stays_off_the_cloud_until_it_is_allowed(self):
