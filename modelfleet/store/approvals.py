@@ -14,7 +14,7 @@ from msgspec import json, structs
 from modelfleet.domain.approvals import Approval, Challenge, Verdict
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Job
-from modelfleet.store import audit, keys
+from modelfleet.store import keys
 from modelfleet.store.connection import Script, Store
 from modelfleet.store.record import read_standing
 
@@ -57,7 +57,7 @@ async def pending(store: Store, *, batch: str | None = None) -> AsyncIterator[Ap
     for page in _pages(await _entries(store, batch)):
         found = await asyncio.gather(*(of_job(store, entry.partition(" ")[0]) for entry in page))
         for entry, approvals in zip(page, found, strict=True):
-            if all(approval.state in ("lapsed", "consumed") for approval in approvals):
+            if not approvals or any(approval.state == "lapsed" for approval in approvals):  # its job has gone
                 await store.call("ZREM", _AWAITING, entry)
             for approval in approvals:
                 if approval.state == "pending":
@@ -85,8 +85,7 @@ async def decide(store: Store, name: str, verdict: Verdict) -> list[str]:
 
 
 async def _decide(store: Store, entry: str, verdict: Verdict, only: str) -> list[bytes]:
-    arguments = entry.partition(" ")[0], entry, verdict, only, audit.ENTRIES
-    decided: list[bytes] = await store.run(_DECIDE, *arguments, keys=[_AWAITING])
+    decided: list[bytes] = await store.run(_DECIDE, entry.partition(" ")[0], entry, verdict, only, keys=[_AWAITING])
     return decided
 
 

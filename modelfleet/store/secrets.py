@@ -54,7 +54,9 @@ class Secrets:
             if keys.get(name) and name not in self._rings:
                 self._rings[name] = self._ring(name)
         self._signers = {name: Signer(keys[name][0]) for name in ("signing", "host") if keys.get(name)}
-        self._verifiers = {name: Verifier(keys[name]) for name in ("signing.pub", "operator.pub") if name in keys}
+        self._verifiers: dict[str, Verifier] = {
+            name: Verifier(keys[name]) for name in ("signing.pub", "operator.pub") if name in keys
+        }
 
     @property
     def content(self) -> Keyring:

@@ -250,6 +250,7 @@ def test_an_endpoint_that_changes_under_an_approved_job_gets_nothing(rig):
     hold.set()
     assert job.wait(60).error.code == "dispatch_refused"
     assert not rig.cloud.requests
+    assert "reason=unapproved" in run(rig.fleet.site, "audit", "--job", job.id)
 
 
 def test_an_approved_job_that_meets_an_outage_is_not_asked_about_again(rig):

@@ -169,6 +169,8 @@ def test_issuing_never_destroys_a_key(fleet, tmp_path):
 def test_bad_names_and_folders_are_refused(fleet, tmp_path):
     assert "cannot name a host" in keys(fleet, "enrol", "../up", tmp_path / "gpu", fails=True)
     assert not (tmp_path / "gpu").exists()
+    keys(fleet, "enrol", "one", tmp_path / "gpu")
+    assert "holds the keys of one" in keys(fleet, "enrol", "two", tmp_path / "gpu", fails=True)
     assert "keys init" in keys(tmp_path / "empty", "issue", "vet", tmp_path / "vet", fails=True)
 
 

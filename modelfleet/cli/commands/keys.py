@@ -14,10 +14,14 @@ from modelfleet.store.secrets import Secrets, admin_key_path
 
 _LOST = {
     "content": "Jobs, files and vetting samples sealed with an earlier key can never be opened again.",
-    "outgoing": "Cloud attempts that were queued before the rotation will fail.",
+    "outgoing": "Cloud attempts that were queued before the rotation will be held up until they are sealed anew.",
     "signing": "Permits signed before the rotation will be refused.",
     "operator": "Hosts that have not been enrolled again since the rotation lose their attestation.",
 }
+_DECLARATION = (
+    "By enrolling a machine you declare that its runtimes keep tool traffic, telemetry, logs, crash reports and "
+    "retrieval on it."
+)
 _folder = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 
 
@@ -33,6 +37,7 @@ def init(site: Site) -> None:
     Secrets.ensure(site)
     click.echo(f"The fleet's secrets are in {SecretFiles.under(site.data).path}. Back them up: they open its jobs.")
     click.echo(f"The administrator's API key is in {admin_key_path(site)}.")
+    click.echo(f"This machine is enrolled as a host. {_DECLARATION}")
 
 
 @command.command()
@@ -40,7 +45,7 @@ def init(site: Site) -> None:
 @_folder
 @at_site
 def issue(site: Site, role: str, folder: Path) -> None:
-    """Copy one role's secrets into FOLDER, which then serves as its --data. Run it again after a rotation."""
+    """Copy one role's secrets into FOLDER. That then serves as its --data. Run it again after a rotation."""
     names = issuing.issue(SecretFiles.under(site.data), role, SecretFiles.under(folder))
     click.echo(f"Issued to {folder}: {', '.join(names)}.")
 
@@ -50,15 +55,16 @@ def issue(site: Site, role: str, folder: Path) -> None:
 @_folder
 @at_site
 def enrol(site: Site, host: str, folder: Path) -> None:
-    """Give HOST all that a host worker holds, in FOLDER, and vouch for it. Keys that it has there are kept."""
+    """Give HOST its keys in FOLDER, and vouch for it. Keys that it has there are kept."""
     fleet, target = SecretFiles.under(site.data), SecretFiles.under(folder)
-    target.of_host(host)
+    target.of_host(host)  # a bad name is refused before anything is written
+    if not target.holds("operator") and (others := set(target.hosts()) - {host}):
+        raise click.UsageError(f"{folder} holds the keys of {min(others)}. Give each host a folder of its own.")
     issuing.issue(fleet, "host", target)
     issuing.enrol(fleet, host, target)
     click.echo(
         f"Enrolled {host}. Move {folder} to that machine, as the data folder of its worker and its producers.\n"
-        "By enrolling it you declare that its runtimes keep tool traffic, telemetry, logs, crash reports and "
-        "retrieval on that machine."
+        f"{_DECLARATION}"
     )
 
 

@@ -1,6 +1,6 @@
 -- uses: settle
 -- Grants or denies what a job is waiting for, and moves the job on in the same step.
--- ARGV: job, its entry in the index, verdict, one challenge or '' for all, audit entries kept.
+-- ARGV: job, its entry in the index, verdict, one challenge or '' for all.
 -- Returns the challenges that it decided.
 local job, verdict = load(ARGV[1]), ARGV[3]
 if not job or job.bound or FINAL[job.state] or job.deadline <= now then return {} end
@@ -12,7 +12,7 @@ for _, challenge in ipairs(cjson.decode(stored[1] ~= '' and stored[1] or '[]')) 
   if not verdicts[id] then
     if ARGV[4] == '' or ARGV[4] == id then
       verdicts[id], decided[#decided + 1] = verdict, id
-      call('XADD', AUDIT, 'MAXLEN', '~', ARGV[5], '*', 'event', verdict, 'approval', id)
+      call('XADD', AUDIT, 'MAXLEN', '~', AUDIT_ENTRIES, '*', 'event', verdict, 'approval', id)
     else
       left = true
     end
