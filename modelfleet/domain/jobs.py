@@ -1,11 +1,12 @@
 """A job: what anyone may know about it, and the content that stays sealed."""
 
+from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
 from modelfleet.domain.errors import FleetError
-from modelfleet.domain.money import Money
+from modelfleet.domain.money import Money, format_money
 from modelfleet.domain.privacy import Boundary, Classification
 
 Json: TypeAlias = dict[str, Any]
@@ -66,6 +67,10 @@ class Result(Struct, frozen=True, omit_defaults=True):
     error: Failure | None = None
     fallback: bool = False
     degraded: tuple[str, ...] = ()  # request fields that the model could not honour
+
+    @property
+    def usd(self) -> Decimal:
+        return Decimal(format_money(self.cost))
 
     @property
     def text(self) -> str:

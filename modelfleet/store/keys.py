@@ -29,6 +29,7 @@ LEDGER_DAYS = "mf:ledger-days"  # set
 COUNTS = "mf:counts"  # hash: see `activity.counts`
 FEED = "mf:feed:"  # sorted set, by name: ended jobs, by when they ended
 PRESENCE = "mf:presence"  # hash, by worker
+ARRIVALS = "mf:arrivals"  # counts the workers that have become ready
 SWEEP = "mf:sweep"  # hash: last, grace, full
 AUDIT = "mf:audit"  # stream
 AUDIT_ENTRIES = 200_000  # the most that it keeps

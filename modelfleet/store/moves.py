@@ -64,6 +64,7 @@ class Taken(NamedTuple):
     crowded: set[str]  # the queues at which other jobs already wait
     load: dict[str, int]
     version: str  # of the settings
+    arrivals: int  # of workers
 
 
 # `unopened` comes with the scope of a budget that has no record yet, and `headroom` with the most that could fit.
@@ -71,12 +72,13 @@ Moved = tuple[Literal["moved", "parked", "stale", "unopened", "headroom"], str]
 
 
 async def take(store: Store, secrets: Secrets, desk: str, *, most: int, lease: float) -> Taken:
-    records, crowded, load, version = await store.run(_TAKE, desk, most, int(lease * 1000))
+    records, crowded, load, version, arrivals = await store.run(_TAKE, desk, most, int(lease * 1000))
     return Taken(
         [JobRecord(flat, secrets) for flat in records],
         {queue.decode() for queue in crowded},
         {queue: int(count) for queue, count in pairs(load)},
         version.decode(),
+        int(arrivals),
     )
 
 

@@ -25,6 +25,10 @@ async def announce(store: Store, report: Report) -> None:
     await store.run(WRITE, "HSET", keys.PRESENCE, report.worker, json.encode(report))
 
 
+async def arrive(store: Store) -> None:
+    await store.run(WRITE, "INCR", keys.ARRIVALS)
+
+
 async def leave(store: Store, worker: str) -> None:
     await store.call("HDEL", keys.PRESENCE, worker)
 

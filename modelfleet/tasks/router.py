@@ -38,6 +38,7 @@ class Router:
         self.live = LiveOutcomes(store)
         self._outlook: Outlook | None = None
         self._looked = 0.0
+        self._arrivals = 0
         self._looking = asyncio.Lock()
 
     async def look(self, *, age: float = _OUTLOOK_AGE) -> Outlook:
@@ -57,8 +58,10 @@ class Router:
         taken = await moves.take(self._store, self._secrets, self._desk, most=_JOBS_PER_PASS, lease=lease)
         if not taken.records:
             return
-        if taken.version != outlook.version:  # a job is never routed on older settings than it was accepted on
+        # A job is never routed on older settings than it was accepted on, nor without a worker that was ready by then.
+        if taken.version != outlook.version or taken.arrivals != self._arrivals:
             outlook = await self.look(age=0)
+            self._arrivals = taken.arrivals
         await self._serving.refresh(outlook.settings, outlook.catalogue)
         room = Room(outlook.capacity, taken)
         await asyncio.gather(*[self._route(record, outlook, room) for record in taken.records])

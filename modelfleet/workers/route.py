@@ -16,7 +16,7 @@ from modelfleet.telemetry import logs
 from modelfleet.workers import notices
 from modelfleet.workers.worker import Worker, task
 
-_WORKERS_WAIT = 4.0  # seconds
+_WORKERS_WAIT = 5.0  # seconds
 _SWEEP_EVERY = 0.1  # seconds, and so the precision of back-offs and deadlines
 
 
@@ -98,5 +98,4 @@ async def run(worker: Worker) -> None:
     worker.every(1, router.live.flush)
     worker.consume(FLEET_DESK, 2)  # so that one pass is worked out while the other's moves are being synced
     notices.start(worker)
-    worker.checked = True
-    await worker.announce()
+    await worker.arrive()

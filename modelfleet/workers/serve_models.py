@@ -51,8 +51,7 @@ async def run(worker: Worker) -> None:
                 worker.consume(queue, slots, then=then)
             consumed.update(wanted)
             if not worker.checked:
-                worker.checked = True
-                await worker.announce()
+                await worker.arrive()
 
     worker.every(1, follow_offers)
     worker.every(_RENEW_EVERY, _attempts_of(worker).renew)

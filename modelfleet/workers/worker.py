@@ -39,7 +39,7 @@ class Worker:
         self.store, self.published, self.host = self.client.store, self.client.published, self.secrets.host
         self.name = f"{role}-{os.urandom(3).hex()}@{self.host}"
         self.stopping = asyncio.Event()
-        self.checked = False  # it has looked at its models, whatever it found
+        self.checked = False
         self._node = Node(self.store.address, self.name, self._queues)
         self._consumers: dict[str, Consumer] = {}
         self._connections: dict[str, tuple[ModelSettings, Connection]] = {}
@@ -114,6 +114,12 @@ class Worker:
                     await asyncio.wait(self._tasks, timeout=grace)
         finally:
             await self._close()
+
+    async def arrive(self) -> None:
+        """Say that this worker has looked at its models, whatever it found."""
+        await patiently(lambda: presence.arrive(self.store))
+        self.checked = True
+        await self.announce()
 
     async def announce(self) -> None:
         now = self.store.now()

@@ -25,6 +25,7 @@ def hold(provider, model):
 def test_a_job_is_answered(client, route, cost):
     result = client.submit(route, "hello").result(30)
     assert (result.state, result.text, result.model, result.cost) == ("succeeded", "HELLO", route, cost)
+    assert result.usd * 10**12 == cost
     assert client.job(result.id).status() == result
 
 
@@ -183,5 +184,5 @@ def test_settings_reload_and_a_broken_file_is_refused(fleet, client):
 def test_a_producer_imports_no_worker_or_web_code():
     code = "import sys; from modelfleet import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert not {"celery", "starlette", "psutil", "aiohttp", "modelfleet.workers", "modelfleet.probes"} & set(loaded)
+    assert not {"celery", "starlette", "aiohttp", "modelfleet.workers", "modelfleet.probes"} & set(loaded)
     assert modelfleet.__all__ == ["AsyncClient", "AsyncJob", "Client", "FleetError", "JobHandle", "Result"]

@@ -1,6 +1,7 @@
 -- uses: lanes
 -- Hands a router the jobs that can move, under a lease. ARGV: desk, most jobs, lease.
--- Returns their records, the queues at which others still wait, every queue's load and the settings' version.
+-- Returns their records, the queues at which others still wait, every queue's load,
+-- and what tells a router that its outlook is out of date.
 local desk, left, bytes = ARGV[1], tonumber(ARGV[2]), 16 * 2 ^ 20
 -- Every fifth of a model's starts is kept for one of these bands or a lower one, in turn, so that none starves.
 local RESERVED = {[0] = 3, [5] = 1, [10] = 3, [15] = 2}
@@ -39,4 +40,4 @@ table.sort(lanes, function(a, b) return (RANK[a] or 2) < (RANK[b] or 2) end)
 for index, lane in ipairs(lanes) do
   take_from(lane, math.min(allowance(lane), index == #lanes and left or math.ceil(left / 2)))
 end
-return {taken, full, call('HGETALL', LOAD), call('HGET', SETTINGS, 'version')}
+return {taken, full, call('HGETALL', LOAD), call('HGET', SETTINGS, 'version'), call('GET', ARRIVALS) or '0'}
