@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -41,7 +42,9 @@ class Ollama:
             if self._run("show", model).returncode == 0:
                 return
             with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+                print(f"Downloading {_SOURCES[model]}", file=sys.stderr, flush=True)
                 _download(_SOURCES[model], folder)
+                print(f"Importing it into Ollama as {model}", file=sys.stderr, flush=True)
                 modelfile = Path(folder, "Modelfile")
                 modelfile.write_text(_MODELFILE)
                 created = self._run("create", model, "--quantize", "q8_0", "--file", str(modelfile))
