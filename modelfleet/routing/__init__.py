@@ -5,7 +5,6 @@ from modelfleet.routing.decision import Decision, Exclusion
 from modelfleet.routing.explanation import explain
 from modelfleet.routing.planner import Planner
 from modelfleet.routing.rendering import render
-from modelfleet.routing.selection import weighted
 from modelfleet.routing.traits import Traits, measure
 from modelfleet.routing.walk import Due, Progress, progress
 
@@ -22,5 +21,4 @@ __all__ = [
     "measure",
     "progress",
     "render",
-    "weighted",
 ]

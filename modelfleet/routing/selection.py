@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from modelfleet.config.requirements import Criterion, Policy, Weights
+from modelfleet.config.requirements import Criterion, Policy
 from modelfleet.domain.money import Money
 from modelfleet.domain.plans import Plan
 from modelfleet.domain.privacy import Boundary
@@ -156,16 +155,3 @@ def _always_ahead(ahead: list[_Curve], behind: list[_Curve]) -> bool:
         if steepest != other_steepest or least != steepest:
             return False
     return True
-
-
-def weighted(weights: Weights, *, cost: Money, seconds: float, primary_cost: Money, primary_seconds: float) -> Fraction:
-    """The rank of a vetted way of serving: less is better, and the primary's is the sum of the weights."""
-    duration, money = _share(seconds, primary_seconds), _share(cost, primary_cost)
-    return Fraction(weights.duration) * duration + Fraction(weights.cost) * money
-
-
-def _share(measure: float, primary: float) -> Fraction:
-    """Beside a primary that takes nothing, nothing is par and anything more is out of the running."""
-    if not primary:
-        return Fraction(WHOLE if measure else 1)
-    return Fraction(measure) / Fraction(primary)

@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from modelfleet.config.requirements import Weights
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.evidence import Health
-from modelfleet.routing import explain, render, weighted
+from modelfleet.routing import explain, render
 from tests.support.planning import NOW, cloud, codes, decide, local, models_of, offer, planner
 
 FAST = {"roles": ["fast"], "quality": {"fast": 0.9}}
@@ -78,15 +77,6 @@ def test_an_outage_does_not_make_the_cloud_a_roles_primary(own):
 def test_no_other_model_stands_in_for_an_embedding():
     fleet = planner(dict.fromkeys("ab", cloud(roles=["embedding"])), {"role": "embedding"})
     assert set(models_of(decide(fleet, body={"input": "Hello"}, kind="embedding"))) == {"a"}
-
-
-def test_weights_rank_by_shares_of_the_primary():
-    def rank(weights, cost, seconds):
-        return weighted(Weights(**weights), cost=cost, seconds=seconds, primary_cost=20, primary_seconds=4)
-
-    assert rank({"duration": 1, "cost": 2}, 20, 4) == 3
-    assert rank({"duration": 1}, 18, 1) < rank({"duration": 1}, 2, 3)
-    assert rank({"duration": 1, "cost": 1}, 18, 1) > rank({"duration": 1, "cost": 1}, 2, 3)
 
 
 class TestFingerprints:
