@@ -297,7 +297,7 @@ def test_a_released_part_needs_an_approval(rig):
 
 
 def test_a_challenge_ends_with_its_job(rig):
-    late, cancelled, erased = rig.ask("asking", deadline=4), rig.ask("asking"), rig.ask("asking")
+    late, cancelled, erased = rig.ask("asking", deadline=6), rig.ask("asking"), rig.ask("asking")
     cancelled.cancel()
     erased.erase()
     assert late.wait(60).error.code == "deadline_exceeded"
