@@ -33,11 +33,12 @@ class Fleet:
     """`with Fleet(toml) as fleet:` returns once /readyz answers 200.
 
     `env` adds variables for all its processes. They can import `tests.*`, and any module in `fleet.folder`.
+    With `up=False` nothing is started, for a test that spawns the roles itself.
     """
 
     live: ClassVar[set] = set()  # a test that fails shows their logs
 
-    def __init__(self, toml, *, env=None, redis=None):
+    def __init__(self, toml, *, env=None, redis=None, up=True):
         self.folder = Path(tempfile.mkdtemp(prefix="fleet-"))
         self.site = Site(self.folder / "fleet.toml", self.folder / "data", redis)
         self.port = free_port()
@@ -46,6 +47,7 @@ class Fleet:
         own = {"MODELFLEET_API_KEY": self.api_key, "PYTHONPATH": f"{ROOT}{os.pathsep}{self.folder}", "COLUMNS": "200"}
         self.env = os.environ | self.site.environment | own | (env or {})
         self.process = None
+        self._up = up
         self._log = self.folder / "fleet.log"
         self._log.touch()
         Fleet.live.add(self)
@@ -55,7 +57,7 @@ class Fleet:
 
     def __enter__(self):
         try:
-            return self.start()
+            return self.start() if self._up else self
         except BaseException:
             self.__exit__(*sys.exc_info())
             raise

@@ -58,8 +58,8 @@ def _condition(info: dict[str, Any]) -> Iterator[Finding]:
         yield Finding("redis", "fault", "This server is a replica", "Point --redis at the master, or at Sentinel")
     if info.get("aof_last_write_status", "ok") != "ok":
         yield Finding("redis", "fault", "Redis cannot write to its disk", "Free space there, and read its log")
-    if info.get("maxmemory") and info["used_memory"] > 0.8 * info["maxmemory"]:
-        text = f"Redis has used {info['used_memory_human']} of {info['maxmemory_human']}"
+    if info.get("maxmemory") and info["used_memory"] > 0.6 * info["maxmemory"]:
+        text = f"Redis has used {info['used_memory_human']} of {info['maxmemory_human']}, and intake stops at 70%"
         yield Finding("redis", "warning", text, "Raise its maxmemory, or lower `limits.retention`")
 
 
