@@ -1,6 +1,8 @@
 """The whole of fleet.toml."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Self
 
@@ -65,12 +67,25 @@ class Settings(FleetPolicies, FleetHosts, FleetNotices):
 def read_settings(path: Path) -> Settings:
     """Raises FleetError with the place of each fault."""
     try:
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return parse(Settings, given, code="invalid_config")
+        text = path.read_text(encoding="utf-8-sig")
+        settings = parse(Settings, tomllib.loads(text), code="invalid_config")
+        if settings.models or settings.routes:
+            return settings
+        reason = "holds no model and no route. Run `modelfleet init` to write some"
     except FileNotFoundError:
         reason = "no such file. Run `modelfleet init` to write one, or pass --config"
     except UnicodeDecodeError:
         reason = "not UTF-8 text. Save it as UTF-8"
-    except (OSError, tomllib.TOMLDecodeError, FleetError) as error:
+    except tomllib.TOMLDecodeError as error:
+        reason = f"{error}{_culprit(text, str(error))}"
+    except (OSError, FleetError) as error:
         reason = str(error)
     raise FleetError("invalid_config", f"{path}: {reason}")
+
+
+def _culprit(text: str, message: str) -> str:
+    """Names the character at a syntax error, which may be invisible. The line itself may hold a pasted key."""
+    if not (place := re.search(r"line (\d+), column (\d+)", message)):
+        return ""
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return f": found {unicodedata.name(found, repr(found))}" if found else ""

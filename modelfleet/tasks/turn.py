@@ -79,6 +79,10 @@ class Turn:
             return self.refuse(Failure("stream_interrupted", self._reasons(seen)), may_wait=False)
         if record.job.route and record.job.route not in self.outlook.settings.routes:
             return self.refuse(Failure("model_not_found", "The job's route has left fleet.toml."), may_wait=False)
+        if record.standing.losses and self.outlook.settings.route_of(record.job).on_unknown == "fail":
+            for node, outcome in record.outcomes.items():  # a fork's join would otherwise carry on without its branch
+                if outcome.trigger == "unknown":
+                    return self.refuse(Failure("worker_lost", self._reasons(node)), may_wait=False)
         started = set(record.standing.attempts)
         while True:
             read = {node: outcome for node, outcome in record.outcomes.items() if not outcome.unread}

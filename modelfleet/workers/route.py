@@ -37,10 +37,14 @@ class _Config:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._seen: object = None
+        self._changing: object = None
 
     async def follow(self) -> None:
         worker = self._worker
         if (stamp := self._stamp()) == self._seen and await is_published(worker.store):
+            return
+        if self._seen is not None and stamp != self._changing:  # it may be half written
+            self._changing = stamp
             return
         try:
             settings = await asyncio.to_thread(self._read)
@@ -73,7 +77,7 @@ class _Config:
 async def publish_config(worker: Worker) -> None:
     config = _Config(worker)
     await config.follow()
-    worker.every(0.5, config.follow)
+    worker.every(0.3, config.follow)
 
 
 async def _await_workers(worker: Worker) -> None:

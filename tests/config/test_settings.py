@@ -49,6 +49,7 @@ def read(tmp_path, text):
         ("[routes.a]\nretries = 1", "routes.a: needs a `primary`"),
         ('[models.c]\nadapter = "openai"\nruntime = "cloud"\nurl = "http://x"\nmodel = "m"', "needs a `price`"),
         ("[routes.a", "line 14"),
+        ("[routes.a]\nprimary =\N{NO-BREAK SPACE}'small'", "found NO-BREAK SPACE"),
     ],
 )
 def test_a_fault_is_refused_with_its_place(tmp_path, text, said):
@@ -61,6 +62,8 @@ def test_a_fault_is_refused_with_its_place(tmp_path, text, said):
 def test_a_missing_file_names_the_fix(tmp_path):
     with pytest.raises(FleetError, match="modelfleet init"):
         read_settings(tmp_path / "fleet.toml")
+    with pytest.raises(FleetError, match="no model and no route"):
+        read(tmp_path, "")
 
 
 def test_settings_survive_being_published(tmp_path):
