@@ -12,11 +12,13 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import Progress
 
+from modelfleet.cli.output import printable
+from modelfleet.client import AsyncClient
 from modelfleet.client.batches.inputs import Input
 from modelfleet.config.base import Role
 from modelfleet.registry.grading import Example
 from modelfleet.registry.qualification import Score
-from modelfleet.tasks.bench import Bench, Graded
+from modelfleet.tasks.bench import Bench, Graded, benches
 from modelfleet.tasks.examples import read_examples
 
 SCORE_ROWS = ("quality", "interval", "no whole answer", "first token", "throughput", "memory", "energy", "cost")
@@ -47,6 +49,14 @@ def trial_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+async def benches_of(client: AsyncClient, model: str, host: str | None, max_output: int) -> list[Bench]:
+    with progress(f"Waiting for {model}", None):
+        found = await benches(client, model, host, max_output)
+    if found[0].model.needs_approval:
+        click.echo(f"{model} needs an approval for each job: see `modelfleet approvals`.", err=True)
+    return found
+
+
 def role_for(bench: Bench, given: str | None) -> str:
     return given or next(iter(bench.model.roles), "fast")
 
@@ -62,7 +72,10 @@ def progress(title: str, total: int | None) -> Iterator[Callable[..., None]]:
 
 async def graded(bench: Bench, examples: Sequence[Example]) -> Graded:
     with progress(f"{bench.name} on {bench.host}", len(examples)) as advance:
-        return await bench.grade(examples, advance)
+        run = await bench.grade(examples, advance)
+    if not run.score.graded:
+        raise click.ClickException(printable(f"{bench.name} on {bench.host} gave nothing to grade: {run.detail}"))
+    return run
 
 
 def score_cells(score: Score) -> list[str]:

@@ -1,6 +1,7 @@
 """Energy counters, and each attempt's share of them."""
 
 import threading
+import time
 from collections.abc import Callable
 
 from modelfleet.probes.devices import Unreadable
@@ -17,16 +18,18 @@ class Counter:
         self._per_mwh = per_mwh
         self._span = span
         self._last: float | None = None
-        self._total = 0.0
+        self._total = self._taken = 0.0
         self._lock = threading.Lock()
 
-    def __call__(self) -> float:
+    def __call__(self, max_age: float = 0) -> float:
+        if time.monotonic() - self._taken < max_age:
+            return self._total / self._per_mwh
         with self._lock:
             now = self._read()
             if self._last is not None:
                 rise = now - self._last
                 self._total += rise if rise >= 0 else rise + self._span if self._span else now
-            self._last = now
+            self._last, self._taken = now, time.monotonic()
             return self._total / self._per_mwh
 
 

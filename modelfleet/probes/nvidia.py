@@ -13,6 +13,7 @@ from modelfleet.probes.energy import MILLIJOULES, Counter
 
 # Hardware slowdown, both thermal slowdowns and the power brake. A power cap or an idle clock is no trouble.
 _DISTRESS = 0xE8
+_ENERGY_STEP = 0.05  # seconds: the counter moves no faster, so a busy worker need not ask each time
 
 
 def _ask(function: Callable[..., Any], *arguments: object) -> Any:
@@ -27,7 +28,7 @@ class NvidiaProbe:
         return [gpu.read(name) for name, gpu in self._gpus.items()]
 
     def energy(self, device: str) -> float:
-        return self._gpus[device].energy()
+        return self._gpus[device].energy(max_age=_ENERGY_STEP)
 
     @functools.cached_property
     def _gpus(self) -> dict[str, "_Gpu"]:

@@ -1,9 +1,12 @@
 """Where a runtime really is, and what it runs on, as seen from outside it. These calls block."""
 
 import contextlib
+import functools
 import ipaddress
 import platform
 import socket
+import threading
+import time
 from collections.abc import Iterable
 from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
@@ -15,6 +18,7 @@ from modelfleet.domain.evidence import Accelerator
 
 Place: TypeAlias = Literal["process", "loopback", "network", "public", "unresolved"]
 
+_LOOKING = threading.Lock()
 _LIBRARIES: dict[Accelerator, str] = {
     "cuda": "libcuda.",
     "rocm": "amdhip64",
@@ -46,6 +50,14 @@ def locate(url: str) -> Location:
         return Location("unresolved")
     if (place := place_of(str(entry[4][0]) for entry in found)) != "loopback":
         return Location(place)
+    second = int(time.monotonic())
+    with _LOOKING:
+        return _listening(port, second)
+
+
+@functools.lru_cache(maxsize=32)
+def _listening(port: int, _second: int) -> Location:
+    """It walks every process's sockets, so the models of one runtime share a look."""
     listeners = []
     with contextlib.suppress(psutil.Error, OSError):
         listeners = [
@@ -54,13 +66,13 @@ def locate(url: str) -> Location:
             if link.status == psutil.CONN_LISTEN and link.laddr and link.laddr[1] == port
         ]
     if not listeners:
-        return Location(place)
+        return Location("loopback")
     exposed = not all(_address(address).is_loopback for address, _ in listeners)
     pids = [pid for _, pid in listeners if pid]
     folder = ""
     with contextlib.suppress(psutil.Error, IndexError):
         folder = psutil.Process(pids[0]).cwd()
-    return Location(place, exposed, _accelerator(pids), folder)
+    return Location("loopback", exposed, _accelerator(pids), folder)
 
 
 def place_of(addresses: Iterable[str]) -> Place:

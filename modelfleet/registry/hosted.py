@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from modelfleet.adapters import Connection, adapter_for
 from modelfleet.config.settings import Settings
-from modelfleet.domain.evidence import ON_TRIAL, PENDING, Declined, Offer
+from modelfleet.domain.evidence import ON_TRIAL, PENDING, Accelerator, Declined, Offer
 from modelfleet.domain.jobs import Purpose
 from modelfleet.domain.plans import AttemptError
 from modelfleet.probes.attestation import attest, holds
@@ -75,8 +75,7 @@ class Hosted:
 
     def close(self) -> None:
         self.inspector.close()
-        if self.qualifier.task:
-            self.qualifier.task.cancel()
+        self.qualifier.close()
         self._turns.needs.pop(self._name, None)
 
     def assess(self, moment: Moment) -> ModelEvidence:
@@ -96,8 +95,7 @@ class Hosted:
         binding = self._bind()
 
         expires = min(self.inspector.taken or moment.now, readings.taken or moment.now) + LIFETIME
-        missing = location.on_machine and placement.lacks_hardware(model, readings, accelerator)
-        exclusion = self._obstacle(moment, expires, hardware_missing=missing)
+        exclusion = self._obstacle(moment, expires) or self._shortage(readings, gpus, accelerator) or self._strain
         slots = 0
         if exclusion:
             self.qualifier.try_soon()
@@ -123,20 +121,19 @@ class Hosted:
             pressure=placement.pressure(readings.system, gpus),
         )
         self.offer = admission.with_roles(offer, qualifications, binding, moment.now)
-        settling = bool(slots) and general is None
+        settling = exclusion == PENDING or (bool(slots) and general is None)
         return ModelEvidence(self.offer, binding, facts, accelerator, attestation, settling)
 
     @contextlib.asynccontextmanager
-    async def running(self, purpose: Purpose, prompt_bytes: int) -> AsyncIterator[Run]:
+    async def running(self, purpose: Purpose, prompt_bytes: int, timeout: float) -> AsyncIterator[Run]:
         """Raises Declined where the host can no longer run the attempt, and AttemptError where nobody could."""
-        if (qualifying := self.qualifier.task) and not qualifying.done():
-            await asyncio.wait([qualifying])
+        await self.qualifier.settled(timeout)
         if not self._admits(purpose):
             await asyncio.sleep(_DECLINE_PAUSE)
             raise Declined
         await self._turns.enter(self._name, self._patience)
         try:
-            await self.qualifier.cover(prompt_bytes)
+            await self.qualifier.cover(prompt_bytes, timeout)
             run = Run()
             started = self._start_meters()
             try:
@@ -185,30 +182,29 @@ class Hosted:
         self._patience = settings.hosts.swap_after
         self._strain = placement.strain(settings.hosts, system, gpus, self._strain)
         if facts.loaded is not None:
-            self._turns.room = placement.room(self.model, facts, system, gpus)
+            self._turns.room = placement.shared_room(facts, system, gpus)
             self._turns.needs[self._name] = placement.need(self.model, facts) or 0
         # The CPU's share alone would make a GPU's work look nearly free.
         counted = [device.name for device in (system, *gpus) if device.energy is not None]
         complete = all(gpu.energy is not None for gpu in gpus) and (bool(gpus) or SYSTEM in counted)
         self._meters = [self._machine.meters[name] for name in counted] if complete else []
 
-    def _obstacle(self, moment: Moment, expires: float, *, hardware_missing: bool) -> str | None:
+    def _obstacle(self, moment: Moment, expires: float) -> str | None:
         """What keeps the host from running anything on the model, even a probe."""
-        facts = self.inspector.facts
         if self.offer.host in moment.marks.draining:
             return "draining"
         if self.inspector.taken is None or not moment.readings.taken:
-            return "evidence_unknown"
+            return PENDING
         if expires <= moment.now:
             return "evidence_stale"
-        if unfit := admission.unfit_runtime(self.model, facts, self.inspector.location):
-            return unfit
-        if hardware_missing:
+        return admission.unfit_runtime(self.model, self.inspector.facts, self.inspector.location)
+
+    def _shortage(self, readings: Readings, gpus: list[Device], accelerator: Accelerator | None) -> str | None:
+        facts = self.inspector.facts
+        if self.inspector.location.on_machine and placement.lacks_hardware(self.model, readings, accelerator):
             return "hardware_missing"
-        room = self._turns.room
-        if facts.loaded is False and room is not None and self._turns.needs[self._name] > room:
-            return "insufficient_memory"
-        return self._strain
+        need, room = placement.need(self.model, facts), placement.room(self.model, facts, readings.system, gpus)
+        return "insufficient_memory" if facts.loaded is False and need and room is not None and need > room else None
 
     def _standing(self, moment: Moment, binding: Binding) -> tuple[str | None, int]:
         facts = self.inspector.facts

@@ -12,7 +12,8 @@ from modelfleet.domain.evidence import RuntimeFacts
 from modelfleet.probes.runtime import Location, locate
 from modelfleet.probes.weights import digest_of
 
-_LOCATE_EVERY = 60  # seconds; it walks every process's sockets
+_INSPECT_EVERY = 1.5  # seconds, while all is well; each time adds to the runtime's own log
+_LOCATE_EVERY = 60  # seconds
 
 
 class Inspector:
@@ -26,6 +27,10 @@ class Inspector:
         self._clock = clock
         self._located = 0.0
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def due(self) -> bool:
+        return self.taken is None or bool(self.facts.fault) or self._clock() - self.taken > _INSPECT_EVERY
 
     def refresh(self) -> asyncio.Task[None]:
         """The inspection that is under way, or else a new one."""

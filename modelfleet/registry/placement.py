@@ -13,21 +13,22 @@ _LOADED_SIZE = 1.2  # weights on disk to memory in use, with buffers and a modes
 
 
 def gpus_of(record: ModelRecord, readings: Readings, accelerator: Accelerator | None) -> list[Device]:
-    if accelerator == "cpu":
-        return []
-    return [gpu for index, gpu in enumerate(readings.gpus) if not record.gpus or index in record.gpus]
+    if record.gpus:
+        return [gpu for index, gpu in enumerate(readings.gpus) if index in record.gpus]
+    return [] if "cpu" in (accelerator, record.accelerator) else readings.gpus
 
 
 def accelerator_of(facts: RuntimeFacts, location: Location, readings: Readings) -> Accelerator | None:
-    """What the model runs on. A runtime that loads on demand has not chosen until it has loaded it."""
+    """What the model runs on."""
     if facts.loaded and facts.vram == 0:
         return "cpu"
-    if location.accelerator == "cpu" and facts.loaded is False and readings.gpus:
-        return None
-    if location.accelerator not in (None, "cpu") or not facts.vram:
+    if location.accelerator not in (None, "cpu"):
         return location.accelerator
     kinds = {gpu.kind for gpu in readings.gpus}
-    return kinds.pop() if len(kinds) == 1 else None
+    if facts.vram:
+        return kinds.pop() if len(kinds) == 1 else None
+    # With a GPU at hand, a listener that does not use it may be a proxy, or may not have loaded the model yet.
+    return None if kinds else location.accelerator
 
 
 def lacks_hardware(record: ModelRecord, readings: Readings, accelerator: Accelerator | None) -> bool:
@@ -66,10 +67,18 @@ def need(record: ModelRecord, facts: RuntimeFacts) -> int | None:
 
 
 def room(record: ModelRecord, facts: RuntimeFacts, system: Device, gpus: Sequence[Device]) -> int | None:
-    """The bytes that its runtime could use, if it unloaded all its models."""
-    pools = [gpu for gpu in gpus if not gpu.unified]
-    if not pools or record.accelerator in (None, "cpu"):
-        pools.append(system)
+    """The bytes that one model could have to itself. Unless it needs a GPU, it may spill into RAM."""
+    own = [gpu for gpu in gpus if not gpu.unified]
+    return _free(facts, own if own and record.accelerator not in (None, "cpu") else [*own, system])
+
+
+def shared_room(facts: RuntimeFacts, system: Device, gpus: Sequence[Device]) -> int | None:
+    """The bytes in which models can stay side by side: a runtime unloads one rather than spill another."""
+    return _free(facts, [gpu for gpu in gpus if not gpu.unified] or [system])
+
+
+def _free(facts: RuntimeFacts, pools: Sequence[Device]) -> int | None:
+    """As if the runtime had unloaded all its models."""
     free = [device.memory_free for device in pools if device.memory_free is not None]
     return sum(free) + (facts.resident or 0) if len(free) == len(pools) else None
 

@@ -14,7 +14,7 @@ from modelfleet.config.models import ModelSettings
 from modelfleet.config.records import QualificationPolicy
 from modelfleet.config.routes import Timeouts
 from modelfleet.domain.errors import FleetError
-from modelfleet.domain.evidence import PENDING, RuntimeFacts
+from modelfleet.domain.evidence import PENDING, Declined, RuntimeFacts
 from modelfleet.domain.jobs import Json, Kind
 from modelfleet.domain.plans import AttemptError, Proposal
 from modelfleet.registry import general
@@ -30,7 +30,7 @@ Turn: TypeAlias = Callable[[], AbstractAsyncContextManager[Callable[[], Awaitabl
 _TIMEOUTS = Timeouts(first_token=600, total=660)  # it may have to load the model first
 _BYTES_PER_TOKEN = 3
 _LONGEST = 2**20  # tokens
-_LONGEST_PAUSE = 60  # seconds between tries of a qualification that did not pass
+_LONGEST_PAUSE = 15  # seconds between tries of a qualification that did not pass
 
 
 class Qualifier:
@@ -44,7 +44,7 @@ class Qualifier:
         self._name = name
         self._model = model
         self._connection = connection
-        self._extending = asyncio.Lock()
+        self._extending: asyncio.Task[AttemptError | None] | None = None
         self._pause = 0.0
         self._next_try = 0.0
 
@@ -67,18 +67,45 @@ class Qualifier:
     def try_soon(self) -> None:
         self._pause = self._next_try = 0
 
-    async def cover(self, prompt_bytes: int) -> None:
+    def close(self) -> None:
+        for task in filter(None, (self.task, self._extending)):
+            task.cancel()
+
+    async def settled(self, timeout: float) -> None:
+        if self.task and not self.task.done():
+            await self._outlast(self.task, timeout)
+
+    async def cover(self, prompt_bytes: int, timeout: float) -> None:
         """Measure as long a context as a prompt needs. Raises AttemptError where that fails."""
-        if self._next_size(prompt_bytes):
-            async with self._extending:
-                if (size := self._next_size(prompt_bytes)) and (before := self.result) and before.span:
-                    span = await general.extend(self._call, before.kind, before.span, size)
-                    if self.result is before:
-                        await self._keep(replace(before, span=span))
+        while size := self._next_size(prompt_bytes):
+            if self._extending is None or self._extending.done():
+                self._extending = asyncio.create_task(self._extend(size))
+            await self._outlast(extending := self._extending, timeout)
+            if extending.cancelled():
+                raise Declined
+            if outage := extending.result():
+                raise outage
         known = self.result and self.result.span
         if known and known.fails_at and not known.refuses and _tokens(prompt_bytes, known) > known.tried:
             message = f"{self._name} loses text or fails on prompts of more than about {known.stable} tokens."
             raise AttemptError("overflow", "context_length_exceeded", message, billable=False)
+
+    async def _outlast(self, probing: asyncio.Task[object], timeout: float) -> None:
+        """An attempt gives up on a probe as it would on its own first token. The probe goes on, for the next one."""
+        await asyncio.wait([probing], timeout=timeout)
+        if not probing.done():
+            message = f"{self._name} has not answered its host's probe within {timeout:g} s."
+            raise AttemptError("timeout", "provider_timeout", message, billable=False)
+
+    async def _extend(self, size: int) -> AttemptError | None:
+        if (before := self.result) and before.span:
+            try:
+                span = await general.extend(self._call, before.kind, before.span, size)
+            except AttemptError as outage:
+                return outage
+            if self.result is before:
+                await self._keep(replace(before, span=span))
+        return None
 
     def _next_size(self, prompt_bytes: int) -> int | None:
         if not (self.result and (span := self.result.span)) or span.fails_at:

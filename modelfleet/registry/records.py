@@ -101,7 +101,11 @@ async def accept_weights(store: Store, settings: Settings, secrets: Secrets, nam
     if model.digest:
         raise FleetError("conflict", f"fleet.toml pins the weights of {name}. To accept others, change its `digest`.")
     now = store.now()
-    hosts = [host for host, signed in await catalogue.hosts(store, secrets, now) if signed != "invalid"]
+    hosts = [
+        host
+        for host, signed in await catalogue.hosts(store, secrets, now)
+        if signed != "invalid" and host.expires > now
+    ]
     served = {digest for host in hosts if name in host.models and (digest := host.models[name].facts.digest)}
     if new := served - set((await registry.marks(store)).accepted(name, model.model)):
         await registry.accept_weights(store, name, model.model, served)

@@ -24,7 +24,7 @@ class Comparison(Struct, frozen=True):
 
 
 async def record(bench: Bench, role: str, own: Sequence[Example] | None, graded: Graded) -> tuple[Qualification, bool]:
-    """The result of a run, and whether it was kept: an outage does not undo a qualification that holds."""
+    """The result of a run, and whether it was kept: missing answers do not undo a result that holds."""
     store, policy = bench.client.store, bench.settings.qualification
     suite = f"{suites.OWN}{fingerprint(own)}" if own else suites.suite_name(role)
     result = Qualification(
@@ -35,7 +35,8 @@ async def record(bench: Bench, role: str, own: Sequence[Example] | None, graded:
         expires=expiry(policy, store.now()),
         score=graded.score,
     )
-    kept = not (result.verdict == "inconclusive" and graded.score.failed and role in bench.evidence.offer.quality)
+    serving = role in bench.evidence.offer.quality or role in bench.model.quality
+    kept = not (result.verdict == "inconclusive" and graded.score.failed and (serving or not graded.score.graded))
     if kept:
         # A provider's message may quote an example, so the detail is shown and not stored.
         await registry.save_qualification(store, bench.host, bench.name, role, json.encode(result))

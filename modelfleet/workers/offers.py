@@ -26,7 +26,7 @@ from modelfleet.telemetry import logs
 if TYPE_CHECKING:
     from modelfleet.workers.worker import Worker
 
-_FIRST_WAIT = 2.5  # seconds that the first check waits for its probes, and then for its qualifications
+_FIRST_WAIT = 3.0  # seconds that the first check waits for its probes, and then for its qualifications
 _WAIT = 0.5  # for later ones; a slow probe is taken up by the next check
 
 
@@ -70,7 +70,9 @@ class Offers:
         return offer.revision if offer else None
 
     @contextlib.asynccontextmanager
-    async def running(self, name: str, *, purpose: Purpose, prompt_bytes: int) -> AsyncIterator[Run]:
+    async def running(
+        self, name: str, *, purpose: Purpose, prompt_bytes: int, timeout: float = 60
+    ) -> AsyncIterator[Run]:
         """Goes round the call to a model. Entering may wait, and raises as `Hosted.running` does."""
         if self._runtime == "cloud":
             yield Run()
@@ -79,7 +81,7 @@ class Offers:
             raise Declined
         self._running[name] += 1
         try:
-            async with self._hosted[name].running(purpose, prompt_bytes) as run:
+            async with self._hosted[name].running(purpose, prompt_bytes, timeout) as run:
                 yield run
         finally:
             self._running[name] -= 1
@@ -96,7 +98,7 @@ class Offers:
         self._follow_settings()
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(self._read())
-        inspections = [hosted.inspector.refresh() for hosted in self._hosted.values()]
+        inspections = [hosted.inspector.refresh() for hosted in self._hosted.values() if hosted.inspector.due]
         await asyncio.wait([self._reading, *inspections], timeout=_FIRST_WAIT if first else _WAIT)
         moment, models = await self._assess()
         if first and (tasks := [hosted.qualifier.task for hosted in self._hosted.values() if hosted.qualifier.task]):

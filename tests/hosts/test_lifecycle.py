@@ -40,6 +40,10 @@ role = "fast"
 [routes.coding]
 role = "coding"
 
+[routes.shadowed]
+primary = "short"
+canaries = ["canary"]
+
 [routes.checked]
 primary = "slipping"
 retries = 0
@@ -55,6 +59,7 @@ MODELS = {
     "forwarded": "",
     "huge": "",
     "short": "",
+    "canary": "",
 }
 KNOWN = {example.body["messages"][0]["content"]: example.expected for example in suite("fast")}
 
@@ -77,6 +82,7 @@ def provider():
         provider.model("guessing", reply="positive")
         provider.model("slow", first_token=0.5)
         provider.model("forwarded", remote_host="https://ollama.example")
+        provider.model("canary", reply="tweet")
         provider.model("huge", size=100 * GIB, loaded=False)
         provider.model("short", context=3000)
         yield provider
@@ -168,8 +174,20 @@ def test_a_version_whose_errors_rise_leaves_until_a_person_brings_it_back(fleet,
 @pytest.mark.parametrize(("model", "code"), [("forwarded", "remotely_reachable"), ("huge", "insufficient_memory")])
 def test_a_model_that_is_not_local_or_would_not_fit_is_sent_nothing(fleet, provider, model, code):
     wait_for_states(fleet, model, a=code)
-    assert code in refusal(fleet, model)
+    job = fleet.client().submit(model, "hi", deadline=0.5)
+    assert job.wait(60).state == "failed"
     assert not [request for request in provider.probes + provider.requests if request.model == model]
+
+
+def test_a_canary_sees_traffic_and_callers_never_see_it(fleet, provider):
+    client = fleet.client()
+
+    def shadowed():
+        results = list(client.map("shadowed", ["Is it so?"] * 10, label="question"))
+        assert {(result.model, result.text) for result in results} == {("short", "Hello from the test provider.")}
+        return provider.calls("canary")
+
+    assert until(shadowed, every=0.5)[0].prompt == "Is it so?"
 
 
 def test_the_context_on_offer_grows_with_the_prompts(fleet):

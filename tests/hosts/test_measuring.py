@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import json
 from typing import get_args
 
@@ -6,11 +8,16 @@ import pytest
 from modelfleet import FleetError
 from modelfleet.client.batches.inputs import Input
 from modelfleet.config.base import Role
+from modelfleet.config.models import ModelSettings
+from modelfleet.config.records import QualificationPolicy as Policy
+from modelfleet.domain.evidence import RuntimeFacts
 from modelfleet.domain.money import Usage
 from modelfleet.domain.plans import AttemptError, Proposal
 from modelfleet.registry import general
+from modelfleet.registry.admission import binding_of
 from modelfleet.registry.grading import chat, is_right
 from modelfleet.registry.qualification import interval
+from modelfleet.registry.qualifier import Qualifier
 from modelfleet.registry.suites import suite
 from modelfleet.tasks.examples import read_examples
 
@@ -50,6 +57,21 @@ async def test_an_outage_is_not_taken_for_a_limit():
     kind, span = await general.first_answers(runtime("transient"), ["chat"], 1)
     with pytest.raises(AttemptError):
         await general.extend(runtime("transient", limit=0), kind, span, 1000)
+
+
+async def test_an_attempt_does_not_outwait_its_timeout_for_a_silent_probe(store):
+    class Silent:
+        async def call(self, *_):
+            await asyncio.Event().wait()
+
+    model, policy = ModelSettings(adapter="openai", runtime="local", url="http://127.0.0.1:1", model="m"), Policy()
+    qualifier = Qualifier(store, "a", "m", model, Silent)
+    binding = binding_of(model, RuntimeFacts(), host="a", adapter="1", policy=policy)
+    qualifier.start(binding, RuntimeFacts(), policy, contextlib.nullcontext)
+    with pytest.raises(AttemptError) as raised:
+        await qualifier.settled(0.01)
+    assert (raised.value.trigger, qualifier.exclusion(binding, 0)) == ("timeout", "qualification_pending")
+    qualifier.close()
 
 
 def test_the_interval_is_wilsons():

@@ -104,7 +104,7 @@ def test_nvml_energy_is_in_mwh_and_survives_a_reset(nvml):
     (gpu,) = probe.read()
     assert (gpu.load, gpu.memory_free, gpu.throttled, gpu.energy) == (0.5, 60, False, 0)
     nvml["TotalEnergyConsumption"] = 7200 + 3600
-    assert probe.energy("cuda:0") == 1
+    assert probe.read()[0].energy == probe.energy("cuda:0") == 1
     nvml.update(TotalEnergyConsumption=3600, CurrentClocksEventReasons=0x40)
     (gpu,) = probe.read()
     assert (gpu.energy, gpu.throttled) == (2, True)

@@ -10,7 +10,7 @@ runtime = "local"
 url = "{url}"
 model = "{model}"
 concurrency = 1
-options = {{ num_thread = 1 }}
+options.fields.options.num_thread = 1
 """
 
 

@@ -24,6 +24,24 @@ url = "{url}"
 model = "served"
 concurrency = 2
 
+[models.left]
+adapter = "python"
+runtime = "local"
+model = "where:answer"
+hosts = ["a"]
+gpus = [0]
+
+[models.right]
+adapter = "python"
+runtime = "local"
+model = "where:answer"
+hosts = ["a"]
+gpus = [1]
+
+[routes.gpus]
+primary = "left"
+fallbacks = ["right"]
+
 [routes.shared]
 primary = "shared"
 
@@ -34,6 +52,7 @@ WHERE = """
 import os, pathlib, time
 
 HOST = os.environ["MODELFLEET_HOST"]
+assert HOST != "broken"
 
 def answer(request):
     if request["messages"][-1]["content"] == "hold":
@@ -88,6 +107,23 @@ def test_jobs_leave_a_host_under_pressure_and_come_back(fleet, client, reading, 
     assert hosts_of(client) == {"b"}
     set_hardware(fleet, "a")
     until(lambda: "a" in hosts_of(client))
+
+
+def test_a_host_whose_runtime_is_not_healthy_takes_nothing(fleet, client):
+    worker = fleet.start_worker("host", host="broken")
+    wait_for_states(fleet, "shared", broken="model_missing")
+    assert hosts_of(client) <= {"a", "b"}
+    worker.terminate()
+    wait_for_offers(fleet, "shared", lambda offers: "broken" not in offers)
+
+
+def test_a_hot_gpu_pauses_only_its_own_model(fleet, client):
+    assert list(wait_for_states(fleet, "left", a="hardware_missing")) == ["a"]
+    set_hardware(fleet, "a", gpus=[{}, {}])
+    until(lambda: client.submit("gpus", "hi").result(60).model == "left")
+    set_hardware(fleet, "a", gpus=[{"throttled": True}, {}])
+    wait_for_states(fleet, "left", a="thermal_pressure")
+    assert client.submit("gpus", "hi").result(60).model == "right"
 
 
 def test_a_jobs_limit_on_pressure_rules_out_one_host(fleet, client):

@@ -7,11 +7,10 @@ import click
 
 from modelfleet.cli.options import at_site, json_option
 from modelfleet.cli.output import console, print_json, table
-from modelfleet.cli.trials import progress, role_for, trial_options
+from modelfleet.cli.trials import benches_of, progress, role_for, trial_options
 from modelfleet.client import AsyncClient
 from modelfleet.config.site import Site
 from modelfleet.registry.grading import Example
-from modelfleet.tasks.bench import benches
 from modelfleet.tasks.certify import certify
 
 
@@ -30,7 +29,7 @@ async def command(
     as_json: bool,
 ) -> None:
     async with AsyncClient.at(site) as client:
-        found = await benches(client, model, host, max_output)
+        found = await benches_of(client, model, host, max_output)
         bench = next((bench for bench in found if bench.host == client.secrets.host), found[0])
         role = role_for(bench, role)
         with progress(model, None) as announce:

@@ -5,12 +5,11 @@ from msgspec import to_builtins
 
 from modelfleet.cli.options import at_site, json_option
 from modelfleet.cli.output import console, print_json, printable, table
-from modelfleet.cli.trials import SCORE_ROWS, graded, role_for, score_cells, trial_options
+from modelfleet.cli.trials import SCORE_ROWS, benches_of, graded, role_for, score_cells, trial_options
 from modelfleet.client import AsyncClient
 from modelfleet.config.site import Site
 from modelfleet.registry.grading import Example
 from modelfleet.registry.suites import suite
-from modelfleet.tasks.bench import benches
 from modelfleet.tasks.qualify import compare
 
 
@@ -31,7 +30,7 @@ async def command(
     if models[0] == models[1]:
         raise click.UsageError("Name two different models.")
     async with AsyncClient.at(site) as client:
-        pair = [(await benches(client, model, host, max_output))[0] for model in models]
+        pair = [(await benches_of(client, model, host, max_output))[0] for model in models]
         examples = own or suite(role_for(pair[0], role))
         runs = [await graded(bench, examples) for bench in pair]  # in turn, so that neither slows the other
     confidence = pair[0].settings.qualification.confidence

@@ -8,12 +8,11 @@ from msgspec import to_builtins
 
 from modelfleet.cli.options import at_site, json_option
 from modelfleet.cli.output import console, print_json, printable, table
-from modelfleet.cli.trials import SCORE_ROWS, graded, role_for, score_cells, trial_options
+from modelfleet.cli.trials import SCORE_ROWS, benches_of, graded, role_for, score_cells, trial_options
 from modelfleet.client import AsyncClient
 from modelfleet.config.site import Site
 from modelfleet.registry.grading import Example
 from modelfleet.registry.suites import suite
-from modelfleet.tasks.bench import benches
 from modelfleet.tasks.qualify import record
 
 
@@ -33,7 +32,7 @@ async def command(
 ) -> None:
     reports = []
     async with AsyncClient.at(site) as client:
-        for bench in await benches(client, model, host, max_output):
+        for bench in await benches_of(client, model, host, max_output):
             role = role_for(bench, role)
             run = await graded(bench, own or suite(role))
             result, kept = await record(bench, role, own, run)
@@ -47,7 +46,7 @@ async def command(
             if run.detail:
                 console.print(printable(f"No whole answer: {run.detail}"))
             if not kept:
-                console.print("The earlier qualification stands.")
+                console.print("The earlier result stands.")
             elif result.verdict == "qualified" and role not in bench.model.roles:
                 console.print(f'To activate it, add "{role}" to `roles` under [models.{model}].')
     if as_json:
