@@ -38,13 +38,15 @@ groups:
         expr: max by (route) (modelfleet_budget_spent_usd / modelfleet_budget_limit_usd) > 0.9
         labels: {severity: ticket}
         annotations: {summary: "The budget of {{ or $labels.route \"the fleet\" }} is over 90% spent."}
-      - alert: ClassDiverging
-        expr: >-
-          max by (route, class) (modelfleet_divergence_ratio)
-          > on (route) group_left () max by (route) (modelfleet_tolerance_ratio)
-        for: 30m
+      - alert: RouteDiverging
+        expr: max by (route) (modelfleet_divergence_ratio > modelfleet_tolerance_ratio)
+        for: 15m
+        labels: {severity: page}
+        annotations: {summary: "More answers on {{ $labels.route }} differ from the primary's than it tolerates."}
+      - alert: ClassSuspended
+        expr: max by (route) (modelfleet_classes{state="suspended"}) > 0
         labels: {severity: ticket}
-        annotations: {summary: "Answers in {{ $labels.class }} of {{ $labels.route }} differ more than is tolerated."}
+        annotations: {summary: "A class of {{ $labels.route }} went back to the primary. See `modelfleet plan`."}
       - alert: HostUnderPressure
         expr: max by (host) (modelfleet_host_pressure_ratio) > 0.9
         for: 15m

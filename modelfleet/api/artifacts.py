@@ -5,7 +5,7 @@ import asyncio
 from starlette.responses import Response
 
 from modelfleet.api.endpoints import Call, endpoint
-from modelfleet.api.jobs import owned
+from modelfleet.api.jobs import readable
 from modelfleet.api.replies import reply
 from modelfleet.config.options import read_options
 from modelfleet.config.parsing import nearest
@@ -16,7 +16,7 @@ from modelfleet.domain.errors import FleetError
 @endpoint("GET", "/v1/jobs/{id}/nodes/{node}")
 async def node_artifact(call: Call) -> Response:
     """What one node of a job produced: an answer, or the reasons why it has none."""
-    record, node = await owned(call, call.path_params["id"]), call.path_params["node"]
+    record, node = await (await readable(call)).record(), call.path_params["node"]
     if node not in record.outcomes:
         raise FleetError("not_found", f"No node named {node[:100]!r} has run{nearest(node, record.outcomes)}")
     artifact = record.artifact(node)
@@ -27,7 +27,7 @@ async def node_artifact(call: Call) -> Response:
 @endpoint("GET", "/v1/jobs/{id}/documents/{name:path}")
 async def document_artifact(call: Call) -> Response:
     """One of a job's documents, in the sections that answers cite."""
-    record, name = await owned(call, call.path_params["id"]), call.path_params["name"]
+    record, name = await (await readable(call)).record(), call.path_params["name"]
     documents = {document.name: document for document in read_options(record.content().options).documents}
     if name not in documents:
         raise FleetError("not_found", f"The job has no document named {name[:100]!r}{nearest(name, documents)}")

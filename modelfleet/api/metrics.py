@@ -101,16 +101,17 @@ def _money(seen: Overview) -> Iterator[Metric]:
 
 
 def _vetting(seen: Overview) -> Iterator[Metric]:
-    vetted = [route for route in seen.routes if route.saved is not None]
-    saved = (((route.name,), (route.saved or 0) / DOLLAR) for route in vetted)
-    served = [(route.name, one) for route in vetted for one in route.classes if one.offloaded]
-    tolerances = (((route.name,), route.tolerance) for route in vetted)
-    yield _gauge("saved_usd", "Money saved against the primary, after what vetting cost.", "route", saved)
-    yield _gauge("tolerance_ratio", "The share of answers that may differ from the primary's.", "route", tolerances)
-    divergences = (((route, one.id), one.divergence) for route, one in served)
-    yield _gauge(
-        "divergence_ratio", "The share that did, in a class that secondaries serve.", "route class", divergences
-    )
+    for name, text, values in (
+        ("saved_usd", "Against the primary, after what vetting cost.", [r.totals.saved / DOLLAR for r in seen.vetted]),
+        ("tolerance_ratio", "The share of answers that may differ.", [r.tolerance for r in seen.vetted]),
+        ("divergence_ratio", "The share that differ from the primary's.", [r.divergence for r in seen.vetted]),
+        ("divergence_bound_ratio", "Its statistical upper bound.", [r.bound for r in seen.vetted]),
+    ):
+        yield _gauge(name, text, "route", zip(([report.route] for report in seen.vetted), values, strict=True))
+    offloaded = (((report.route,), report.totals.offloaded) for report in seen.vetted)
+    states = Counter((report.route, one.state) for report in seen.vetted for one in report.classes)
+    yield _counter("jobs_offloaded", "Jobs that secondaries answered.", "route", offloaded)
+    yield _gauge("classes", "Of a route's busiest classes.", "route state", states.items())
 
 
 def _hosts(seen: Overview) -> Iterator[Metric]:

@@ -14,11 +14,10 @@ from modelfleet.api.chart import running_total
 from modelfleet.api.endpoints import Call, endpoint
 from modelfleet.domain.approvals import Verdict
 from modelfleet.domain.errors import FleetError
-from modelfleet.routing.refusals import meaning
 from modelfleet.store import approvals
 from modelfleet.tasks import explanations
 from modelfleet.tasks.overview import overview, pending_approvals, recent_jobs
-from modelfleet.telemetry.wording import dollars, duration, percent
+from modelfleet.telemetry.wording import dollars, duration, percent, words
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -117,7 +116,7 @@ def _templates() -> "Environment":
     from jinja2 import Environment, PackageLoader
 
     made = Environment(loader=PackageLoader("modelfleet.api"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    made.filters |= {"dollars": dollars, "duration": duration, "percent": percent, "meaning": meaning}
+    made.filters |= {"dollars": dollars, "duration": duration, "percent": percent, "words": words}
     made.filters["number"] = "{:,}".format
     made.filters["clock"] = lambda time: f"{datetime.fromtimestamp(time, UTC):%H:%M:%S}"
     return made

@@ -18,6 +18,8 @@ from modelfleet.registry.evidence import HostEvidence
 from modelfleet.store import activity, approvals, backlog, ledger, presence
 from modelfleet.store.connection import Store
 from modelfleet.store.record import Standing
+from modelfleet.tasks import reports
+from modelfleet.vetting.report import RouteReport
 
 T = TypeVar("T")
 _MOST_LISTED = 12
@@ -44,26 +46,13 @@ class HostView(Struct, frozen=True):
     draining: bool
 
 
-class ClassView(Struct, frozen=True):
-    id: str
-    serves: str
-    offloaded: bool
-    state: str
-    jobs: int
-    samples: int
-    divergence: float | None
-
-
 class RouteView(Struct, frozen=True):
     name: str
     serves: str  # who answers where vetting has decided nothing else
     boundary: str
     jobs: dict[str, int]  # by final state
     spent: Money
-    tolerance: float
-    saved: Money | None = None  # after what vetting cost; None where the route is not vetted
-    savings: tuple[tuple[float, Money], ...] = ()  # by the hour
-    classes: tuple[ClassView, ...] = ()
+    vetting: RouteReport | None
 
 
 class BudgetView(Struct, frozen=True):
@@ -89,21 +78,26 @@ class Overview(Struct, frozen=True):
         return sum(row.cost for row in self.spending)
 
     @property
-    def saved(self) -> Money:
-        return sum(route.saved or 0 for route in self.routes)
+    def vetted(self) -> list[RouteReport]:
+        return [route.vetting for route in self.routes if route.vetting]
 
     @property
-    def savings(self) -> list[tuple[float, Money]]:
-        by_hour = Counter[float]()
-        for route in self.routes:
-            by_hour.update(dict(route.savings))
+    def saved(self) -> Money:
+        return sum(report.totals.saved for report in self.vetted)
+
+    @property
+    def savings(self) -> list[tuple[int, Money]]:
+        """By the start of each hour."""
+        by_hour = Counter[int]()
+        for report in self.vetted:
+            by_hour.update(dict(report.savings))
         return sorted(by_hour.items())
 
 
 async def overview(fleet: AsyncClient) -> Overview:
     store, settings = fleet.store, await fleet.settings()
     now = store.now()
-    counts, spending, reports, evidence, known, waiting = await asyncio.gather(
+    counts, spending, workers, evidence, known, waiting = await asyncio.gather(
         activity.counts(store),
         ledger.spending(store),
         presence.reports(store),
@@ -111,6 +105,7 @@ async def overview(fleet: AsyncClient) -> Overview:
         catalogue.load(store, settings, fleet.secrets, now),
         backlog.waiting(store, settings),
     )
+    vetted = {report.route: report for report in await reports.overview(store, settings)}
     load = await activity.load(store)
     unclaimed = await backlog.messages(store, list(load))
     waiting += [backlog.Waiting(queue, "slot", count, None) for queue, count in unclaimed.items()]
@@ -125,8 +120,8 @@ async def overview(fleet: AsyncClient) -> Overview:
         time=now,
         jobs=dict(jobs),
         models=[_model(settings, one, waiting, running[name], now) for name, one in known.candidates.items()],
-        hosts=_hosts(reports, [one for one, _ in evidence], now),
-        routes=[_route(name, settings, counts, spending) for name in settings.routes],
+        hosts=_hosts(workers, [one for one, _ in evidence], now),
+        routes=[_route(name, settings, counts, spending, vetted.get(name)) for name in settings.routes],
         budgets=await _budgets(store, settings, now),
         spending=spending,
         counts=counts,
@@ -160,7 +155,7 @@ def _model(
     model, health = settings.models[candidate.model], candidate.health
     own = [entry for entry in waiting if backlog.model_of(entry.queue) == candidate.model]
     slots = sum(offer.slots for offer in candidate.offers if not offer.exclusion)
-    barred = next((offer.exclusion for offer in candidate.offers if offer.exclusion), "evidence_unknown")
+    barred = next((offer.exclusion for offer in candidate.offers if offer.exclusion), "no_worker")
     attempts = sum(health.triggers.values())
     return ModelView(
         name=candidate.model,
@@ -175,17 +170,17 @@ def _model(
     )
 
 
-def _hosts(reports: Sequence[presence.Report], evidence: Sequence[HostEvidence], now: float) -> list[HostView]:
+def _hosts(workers: Sequence[presence.Report], evidence: Sequence[HostEvidence], now: float) -> list[HostView]:
     """A host that has fallen silent stays in view, with no workers, until its evidence is forgotten."""
     views = []
-    for name in sorted({report.host for report in reports} | {one.host for one in evidence}):
+    for name in sorted({worker.host for worker in workers} | {one.host for one in evidence}):
         current = [one for one in evidence if one.host == name and one.expires > now]
         offers = {model: found.offer for one in current for model, found in one.models.items()}
         pressures = [offer.pressure for offer in offers.values() if offer.pressure is not None]
         views.append(
             HostView(
                 name=name,
-                roles=dict(Counter(report.role for report in reports if report.host == name)),
+                roles=dict(Counter(worker.role for worker in workers if worker.host == name)),
                 models={model: offer.exclusion or "ready" for model, offer in offers.items()},
                 pressure=max(pressures, default=None),
                 devices=next((one.readings.devices for one in current if one.readings.devices), ()),
@@ -196,7 +191,11 @@ def _hosts(reports: Sequence[presence.Report], evidence: Sequence[HostEvidence],
 
 
 def _route(
-    name: str, settings: Settings, counts: dict[tuple[str, ...], int], spending: Sequence[ledger.Spend]
+    name: str,
+    settings: Settings,
+    counts: dict[tuple[str, ...], int],
+    spending: Sequence[ledger.Spend],
+    vetting: RouteReport | None,
 ) -> RouteView:
     route = settings.routes[name]
     serves = ", ".join(route.consult.models) if route.consult else route.primary or f"any {route.role} model"
@@ -204,9 +203,9 @@ def _route(
         name=name,
         serves=f"{route.triage.model}, then {serves}" if route.triage else serves,
         boundary=route.boundary,
-        tolerance=route.tolerance,
         jobs={state: counts.get(("jobs", name, state), 0) for state in ("succeeded", "failed", "cancelled")},
         spent=sum(row.cost for row in spending if row.route == name),
+        vetting=vetting,
     )
 
 

@@ -1,4 +1,4 @@
-"""Amounts and durations, rounded for people to read."""
+"""Amounts, durations and codes, for people to read."""
 
 from decimal import Decimal
 
@@ -22,6 +22,10 @@ def duration(seconds: float | None) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{seconds:.{int(seconds < 10)}f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def words(code: str) -> str:
+    return code.replace("_", " ")
 
 
 def percent(share: float | None) -> str:

@@ -16,9 +16,8 @@ from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Json
 from modelfleet.domain.money import format_money
-from modelfleet.routing.refusals import meaning
-from modelfleet.tasks.overview import Overview, overview
-from modelfleet.telemetry.wording import dollars, duration, percent
+from modelfleet.tasks.overview import Overview, RouteView, overview
+from modelfleet.telemetry.wording import dollars, duration, percent, words
 
 _EVERY = 1.0  # seconds
 
@@ -52,10 +51,10 @@ async def _watch(fleet: AsyncClient) -> None:
 
 
 def _drawn(seen: Overview) -> Group:
-    jobs = ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in seen.jobs.items() if count)
+    jobs = ", ".join(f"{count:,} {words(state)}" for state, count in seen.jobs.items() if count)
     models = (
         (
-            *(model.name, model.runtime, meaning(model.exclusion or "ready"), f"{model.running}/{model.slots}"),
+            *(model.name, model.runtime, words(model.exclusion or "ready"), f"{model.running}/{model.slots}"),
             *(f"{sum(model.waiting.values()):,}", duration(model.oldest or None)),
             *(duration(model.seconds), percent(model.failing)),
         )
@@ -74,8 +73,8 @@ def _drawn(seen: Overview) -> Group:
         (
             *(route.name, route.serves, f"{route.jobs['succeeded']:,}", f"{route.jobs['failed']:,}"),
             dollars(route.spent),
-            None if route.saved is None else dollars(route.saved),
-            f"{sum(one.offloaded for one in route.classes)} of {len(route.classes)}" if route.classes else None,
+            route.vetting and dollars(route.vetting.totals.saved),
+            route.vetting and f"{route.vetting.totals.offloaded:,}",
         )
         for route in seen.routes
     )
@@ -86,7 +85,7 @@ def _drawn(seen: Overview) -> Group:
         "",
         table(("Host", "Workers", "Serves", "Pressure"), hosts) if seen.hosts else "No worker is running.",
         "",
-        table(("Route", "Served by", "Succeeded", "Failed", "Spent", "Saved", "Classes handed over"), routes),
+        table(("Route", "Served by", "Succeeded", "Failed", "Spent", "Saved", "Offloaded"), routes),
         *(("", table(("Budget", "Per", "Limit", "Spent", "Held"), budgets)) if budgets else ()),
     )
 
@@ -95,7 +94,12 @@ def _as_json(seen: Overview) -> Json:
     def exact(view: Json, *amounts: str) -> Json:
         return view | {name: None if view[name] is None else format_money(view[name]) for name in amounts}
 
-    routes = [{name: value for name, value in asdict(route).items() if name != "savings"} for route in seen.routes]
+    def summed(route: RouteView) -> Json:
+        """`modelfleet plan` has the rest of what vetting knows."""
+        totals = route.vetting and route.vetting.totals
+        view = {name: value for name, value in asdict(route).items() if name != "vetting"}
+        return view | {"saved": totals and totals.saved, "offloaded": totals and totals.offloaded}
+
     return {
         "time": seen.time,
         "jobs": seen.jobs,
@@ -103,6 +107,6 @@ def _as_json(seen: Overview) -> Json:
         "saved": format_money(seen.saved),
         "models": to_builtins(seen.models),
         "hosts": to_builtins(seen.hosts),
-        "routes": [exact(route, "spent", "saved") for route in routes],
+        "routes": [exact(summed(route), "spent", "saved") for route in seen.routes],
         "budgets": [exact(asdict(budget), "limit", "spent", "held") for budget in seen.budgets],
     }

@@ -1,0 +1,131 @@
+"""`modelfleet status`, the metrics and Flower agree on one fleet."""
+
+import json
+import os
+import pty
+import re
+import shutil
+import signal
+import subprocess
+import threading
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from modelfleet.testing import Provider
+from tests.support.fleet import COMMAND, ROOT, Fleet, until
+from tests.support.servers import free_port
+
+SETTINGS = """
+budget = {{ limit = "10.00" }}
+
+[models]
+small = {{ adapter = "openai", runtime = "local", url = "{url}", model = "small", concurrency = 2 }}
+absent = {{ adapter = "openai", runtime = "local", url = "{url}", model = "absent", hosts = ["elsewhere"] }}
+big = {{ adapter = "openai", runtime = "cloud", url = "{url}", model = "big", price = {{ request = "0.25" }} }}
+
+[routes]
+held = {{ primary = "small", timeouts.first_token = 600 }}
+stalled = {{ primary = "absent" }}
+paid = {{ primary = "big", boundary = "cloud", retries = 0, secondaries = ["absent"] }}
+"""
+ALERTS = ROOT / "deploy" / "alerts.yml"
+
+
+@pytest.fixture(scope="module")
+def fleet():
+    """Two jobs run on `small` and eight wait for it. Five wait for a model that no host serves."""
+    hold = threading.Event()
+    with Provider() as provider:
+        small = provider.model("small")
+        provider.model("big", faults=["policy"])
+        with Fleet(SETTINGS.format(url=provider.url)) as fleet:
+            client = fleet.client()
+            for _ in range(4):
+                client.submit("paid", "Hello").wait(60)
+            client.submit("held", "Hello").result(60)
+            small.hold = hold
+            for route in ["held"] * 10 + ["stalled"] * 5:
+                client.submit(route, "Wait")
+            fleet.api = fleet.http()
+            until(lambda: scraped(fleet)["queue_depth", "small", "slot"] == 8 and provider.active == 2)
+            until(lambda: scraped(fleet)["queue_depth", "absent", "model"] == 5)
+            yield fleet
+
+
+def scraped(fleet):
+    families = text_string_to_metric_families(fleet.api.get("/metrics").raise_for_status().text)
+    samples = [sample for family in families for sample in family.samples]
+    return {(sample.name.removeprefix("modelfleet_"), *sample.labels.values()): sample.value for sample in samples}
+
+
+def test_metrics_count_the_backlog_against_its_model_even_with_no_worker(fleet):
+    metrics = scraped(fleet)
+    assert (metrics["model_running", "small"], metrics["model_slots", "small"]) == (2, 2)
+    assert (metrics["model_up", "small"], metrics["model_up", "absent"]) == (1, 0)
+    assert metrics["queue_age_seconds", "absent"] > metrics["queue_age_seconds", "big"] == 0
+    assert metrics["spent_usd_total", "big", "live", "paid"] == metrics["budget_spent_usd", ""] == 0.75
+    assert metrics["attempt_seconds_count", "big"] == 4
+    assert metrics["jobs_ended_total", "paid", "failed"] == metrics["attempts_total", "big", "rejected"] == 1
+    assert httpx.get(f"{fleet.url}/metrics").status_code == 401
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
+def test_prometheus_accepts_the_metrics_and_the_alerts(fleet):
+    subprocess.run(["promtool", "check", "rules", ALERTS], check=True)
+    subprocess.run(["promtool", "check", "metrics"], input=fleet.api.get("/metrics").content, check=True)
+
+
+def test_the_alerts_and_the_docs_name_the_metrics_that_there_are(fleet):
+    text = fleet.api.get("/metrics").text
+    served = set(re.findall(r"modelfleet_\w+", text))
+    assert set(re.findall(r"modelfleet_\w+", ALERTS.read_text())) <= served
+    documented = (ROOT / "docs" / "monitoring.md").read_text()
+    assert [name for name in re.findall(r"# TYPE modelfleet_(\w+)", text) if f"`{name}`" not in documented] == []
+
+
+def test_status(fleet):
+    status = fleet.json("status")
+    waiting = {model["name"]: sum(model["waiting"].values()) for model in status["models"]}
+    assert (waiting, status["spent"]) == ({"small": 8, "absent": 5, "big": 0}, "0.75")
+    assert status["hosts"][0]["roles"] == {"route": 1, "host": 1, "cloud": 1, "vet": 1}
+    assert status["jobs"]["queued"] + status["jobs"]["running"] == 15
+
+
+def test_status_watch_redraws_until_ctrl_c(fleet):
+    screen, terminal = pty.openpty()
+    watching = subprocess.Popen([*COMMAND, "status", "--watch"], env=fleet.env | {"TERM": "xterm"}, stdout=terminal)
+    os.close(terminal)
+    drawn = b""
+    while drawn.count(b"Spent $0.75") < 2:
+        drawn += os.read(screen, 65536)
+    watching.send_signal(signal.SIGINT)
+    assert watching.wait(60) == 0
+    os.close(screen)
+    assert re.search(r"small +local +ready +2/2 +8 ", drawn.decode())
+
+
+def test_flower_shows_every_worker_and_queue_with_its_backlog(fleet):
+    assert "FLOWER_BASIC_AUTH" in fleet.cli("flower", "--host", "0.0.0.0", check=False).stderr
+    port = free_port()
+    process = fleet.spawn("flower", "--port", port)
+    until(lambda: "Flower is at" in fleet.logs())
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as flower:
+
+        def roles():
+            return sorted(worker["hostname"].split("-")[0] for worker in flower.get("/workers?json=1").json()["data"])
+
+        def queues():
+            rows = re.findall(r"<tr id=.*?</tr>", flower.get("/broker").text, re.DOTALL)
+            return {name: cells[:4] for name, *cells in (re.findall(r">([^<>]*)</td>", row) for row in rows)}
+
+        until(lambda: roles() == ["cloud", "host", "route", "vet"])
+        until(lambda: queues()["run.small"][3] == "1")
+        assert queues()["run.small"] == ["10", "2", "8", "1"]
+        assert queues()["run.absent"] == ["5", "0", "5", "0"]
+        assert {"route", "collect", "analyse", "notify", "cloud.big"} <= queues().keys()
+        fleet.client().submit("paid", "Hello").result(60)
+        until(lambda: "modelfleet.attempt" in json.dumps(flower.get("/tasks/types").text + flower.get("/metrics").text))
+    process.terminate()
+    assert process.wait(60) == 0
