@@ -15,7 +15,7 @@ class Vetting(Section):
     collect_window: float = Field(0.02, ge=0, le=60)  # seconds from a batch's first sample to its close
     analyse_window: float = Field(0.02, ge=0, le=3600)  # seconds from the latest batch to the analysis
     # Vetting may put a route behind by the greater of these: so many of the primary's jobs, or this share of its bill.
-    stake: PositiveInt = 100
+    stake: PositiveInt = 300
     max_loss: Fraction = 0.02
     audit_lag: int = Field(140, ge=70)  # jobs that a router may offload in a class past its last good audit
     quarantine: PositiveFloat = 3600  # seconds until a secondary that lost a class gets a new trial

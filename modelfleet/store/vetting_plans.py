@@ -6,7 +6,7 @@ import msgspec
 
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.routing_plan import RoutingPlan, Template
-from modelfleet.store.connection import Store
+from modelfleet.store.connection import Store, pairs
 from modelfleet.store.sealing import Keyring
 
 STAMPS = "mf:vet:stamps"  # by route: changes whenever its plan or its templates do
@@ -21,8 +21,8 @@ def key(route: str, part: str) -> str:
 
 async def stamps(store: Store) -> dict[str, tuple[str, str]]:
     """By route: a stamp for its plan, and the edition of its templates, within which they are only appended to."""
-    found = await store.redis.hgetall(STAMPS)
-    return {route.decode(): msgspec.json.decode(stamp, type=tuple[str, str]) for route, stamp in found.items()}
+    found = pairs(await store.call("HGETALL", STAMPS))
+    return {route: msgspec.json.decode(stamp, type=tuple[str, str]) for route, stamp in found}
 
 
 async def read_plan(store: Store, route: str) -> RoutingPlan:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from random import Random
 
+from msgspec.structs import replace
+
 from modelfleet.client import AsyncClient
 from modelfleet.config.keys import KeySettings
 from modelfleet.config.settings import Settings
@@ -58,6 +60,10 @@ class FleetWitness:
             record = await self._run(model, body | {"logprobs": True}, content.options, purpose, "confidence")
             if record is None or all(outcome.trigger != "rejected" for outcome in record.outcomes.values()):
                 return answer_in(record, model) if record else None
+            # The server may only have refused to give log-probabilities.
+            record = await self._run(model, body, content.options, purpose, "answer")
+            answer = answer_in(record, model) if record else None
+            return replace(answer, confidence=0) if answer else None
         record = await self._run(model, body, content.options, purpose, "answer")
         return answer_in(record, model) if record else None
 
@@ -127,6 +133,7 @@ def answer_in(record: JobRecord, model: str) -> Answer | None:
     spend = spend_of(outcomes[name] for name in own) if decision.way else spend_of(outcomes.values())
     answered = sorted((name for name in own if outcomes[name].trigger == "ok"), key=lambda name: outcomes[name].ended)
     if not answered or (proposal := record.artifact(answered[-1]).proposal) is None:
-        return Answer(spend)
+        asked = nodes[own[0]].threshold is not None or record.content().body.get("logprobs")
+        return Answer(spend, confidence=0 if asked else None)
     refused = (record.artifact(name).model for name, outcome in outcomes.items() if outcome.trigger == "invalid")
     return Answer(spend, proposal.response, proposal.confidence, record.standing.model != model and model in refused)

@@ -32,7 +32,7 @@ class Answer(Struct, frozen=True):
 
     spend: Spend
     response: Json | None = None  # None: an error or a time-out
-    confidence: float | None = None
+    confidence: float | None = None  # 0 where it was asked for and the model failed
     invalid: bool = False  # the route's validators turned it down
 
 
@@ -60,7 +60,8 @@ async def examine(route: RouteSettings, models: Sequence[str], witness: Witness)
             same = await witness.judge(model, primary.response, answer.response)
         if same is not None:
             answers[model], agrees[model] = answer, same
-    return Comparison(witness.prompt.digest(), primary.spend, trials_of(route, primary.spend, answers, agrees))
+    spends = {model: answer.spend for model, answer in answers.items()}
+    return Comparison(witness.prompt.digest(), primary.spend, spends, trials_of(route, primary.spend, answers, agrees))
 
 
 def trials_of(

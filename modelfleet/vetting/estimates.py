@@ -17,6 +17,7 @@ PRICES = (*(60 * 0.78**step for step in range(23)), 0.0)
 _LEAST_SAVING = 2 / BLOCK  # or else audits take most of it
 _MOST_BORROWED = 50  # comparisons
 _SAVING_BORROWED = 6
+_LONE = 1.5
 _UNLIKE, _SCEPTICISM = 0.5, 20  # a share of the variance that lies between classes, and its weight in comparisons
 
 
@@ -66,17 +67,19 @@ def _prior(tallies: list[Tally], scale: Scale) -> Prior:
     luck = sum(w / tally.compared for w, tally in zip(weights, tallies, strict=True))
     # Classes are taken to be unlike until they have shown otherwise.
     between = (spread / (mean * (1 - mean)) - luck + _UNLIKE * _SCEPTICISM) / (total - luck + _SCEPTICISM)
-    weight = min(1 / max(between, 1 / _MOST_BORROWED), len(tallies) * 2)
+    weight = min(1 / max(between, 1 / _MOST_BORROWED) - 1, len(tallies) * 2)
     spend = sum((tally.spend for tally in tallies), Spend())
-    return Prior(mean, max(weight, 1), 1 - scale.share(spend, sum((tally.primary for tally in tallies), Spend())))
+    return Prior(mean, max(weight, 0.5), 1 - scale.share(spend, sum((tally.primary for tally in tallies), Spend())))
 
 
 def estimates(evidence: Evidence, known: Mapping[str, Prior], scale: Scale, allowed: Collection[str]) -> list[Estimate]:
     """For every way of the `allowed` models that has been tried anywhere in the route."""
     made = []
     for way, prior in known.items():
-        if all(model in allowed for model in models_in(way)):
-            tally = evidence.tallies.get(way) or Tally()
+        tally, plain = evidence.tallies.get(way) or Tally(), evidence.tallies.get(way.partition("@")[0])
+        # A threshold holds back streams, so it must have caught something here.
+        idle = "@" in way and not (plain and tally.compared and tally.divergence < plain.divergence)
+        if not idle and all(model in allowed for model in models_in(way)):
             weight = tally.compared + prior.weight
             divergence = (tally.diverged + prior.weight * prior.divergence) / weight
             own = tally.compared / (tally.compared + _SAVING_BORROWED)
@@ -90,9 +93,14 @@ def worthwhile(estimate: Estimate) -> bool:
     return estimate.saving > _LEAST_SAVING
 
 
+def harm(option: Estimate, doubts: float = 0) -> float:
+    """Its divergence less so many doubts. A lone model that differs is more likely wrong than two that agree."""
+    return max(option.divergence - doubts * option.doubt, 0) * (1 if "+" in option.way else _LONE)
+
+
 def picks(options: Iterable[Estimate], worth: float) -> list[Estimate | None]:
     """The best way at each price, or None for the primary. `worth` is the class's job over the route's average."""
-    lines = [(worth * option.saving, option.divergence + option.doubt / 2, option) for option in options]
+    lines = [(worth * option.saving, harm(option, -0.5), option) for option in options]
     chosen: list[Estimate | None] = []
     for price in PRICES:
         best, pick = 0.0, None

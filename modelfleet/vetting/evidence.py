@@ -71,6 +71,12 @@ class Mean(Struct, array_like=True):
         self.count += 1
         self.spend += (spend - self.spend).times(1 / min(self.count, 300))
 
+    def remove(self, spend: Spend) -> None:
+        self.count = max(self.count - 1, 0)
+        if 0 < self.count < 300:
+            rest = self.spend + (self.spend - spend).times(1 / self.count)
+            self.spend = Spend(max(rest.cost, 0), max(rest.seconds, 0))
+
 
 class Evidence(Struct, omit_defaults=True):
     tallies: dict[str, Tally] = field(default_factory=dict)  # by the way's name

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from heapq import nsmallest
+from itertools import islice
 from random import Random
 
 from modelfleet.config.settings import Settings
@@ -21,6 +22,8 @@ from modelfleet.vetting.state import RouteState
 REMEMBERED = 4096  # jobs that can still move to a class that is found later
 _MEMORY = 150  # disagreements at the tolerance: a tally keeps about as many comparisons as would show so many
 _AFTER_A_SLIP = 20  # comparisons that an outdated record still counts for
+# A class that loses so much of its latest traffic to a new one is a catch-all, whose record says nothing of the rest.
+_UPHEAVAL, _LATEST = 0.2, 50
 _REDRAWN = 300  # classes whose outlook is drawn again in one analysis although their evidence is the same
 
 
@@ -84,8 +87,7 @@ class Learner:
         self._evict()
         self.state.classes = len(self.classes)
         self._survey()
-        rank = self._planner().frontier()
-        sampler = Sampler(self.route, self.state, self._shares, rank, self._random)
+        sampler = Sampler(self.route, self.state, self._shares, self._planner(), self._random)
         orders = []
         for trace in offered.values():
             if (name := trace.class_id) and name in self.classes:
@@ -107,10 +109,8 @@ class Learner:
         trace.comparison = comparison
         if order.sample.choice.way:
             evidence.primary.add(comparison.primary)
-        for model in comparison.trials.keys() & order.models:
-            trial = comparison.trials[model]
-            if self._scale.share(trial.spend, comparison.primary) < 1 or model not in self.state.replays:
-                self.state.replays.setdefault(model, Mean()).add(trial.spend)
+        for model, spend in comparison.secondaries.items():
+            self.state.replays.setdefault(model, Mean()).add(spend)
         self._score_picks(trace.class_id, comparison)
         evidence.add(comparison, order.sample.choice.size, _MEMORY / self.route.tolerance)
         self._watch(trace.class_id, comparison, order.sample, now)
@@ -160,6 +160,7 @@ class Learner:
             account.book(sample, baseline)
         self.state.save(baseline - sample.spend, sample.choice.at)
         self.state.mix.add(name)
+        self.state.earn(self.route.tolerance)
         trace = self._traces[sample.job] = _Trace(sample, name)
         if len(self._traces) > REMEMBERED:
             del self._traces[next(iter(self._traces))]
@@ -169,6 +170,7 @@ class Learner:
         """Move a new class's earlier jobs into it. Returns those that may yet be compared."""
         name, uncompared = found.template.id, []
         child, parent = self._evidence(name), self._evidence(found.parent or "")
+        latest = [job for job, trace in islice(reversed(self._traces.items()), 200) if trace.class_id == found.parent]
         for trace in filter(None, map(self._traces.get, found.jobs)):
             if trace.class_id != (found.parent or ""):
                 continue
@@ -178,12 +180,15 @@ class Learner:
             if not trace.sample.choice.way:
                 parent.account.book(trace.sample, trace.sample.spend, -1)
                 child.account.book(trace.sample, trace.sample.spend)
+                parent.primary.remove(trace.sample.spend)
                 child.primary.add(trace.sample.spend)
             if trace.comparison:
                 parent.remove(trace.comparison)
                 child.add(trace.comparison, trace.sample.choice.size, _MEMORY / self.route.tolerance)
             elif not trace.sample.choice.way and trace.sample.job not in self.state.pending:
                 uncompared.append(trace)
+        if len(found.jobs.intersection(latest[:_LATEST])) > len(latest[:_LATEST]) * _UPHEAVAL:
+            parent.forget(self.state.bindings)
         return uncompared
 
     def _evict(self) -> None:
@@ -235,7 +240,9 @@ class Learner:
     def _planner(self) -> Planner:
         # Each secondary is another chance of a lucky run, so they share the risk.
         risk = bounds.RISK / max(len(self.route.secondaries), 1)
-        return Planner(self._outlooks, self._shares, self.route.tolerance, risk)
+        return Planner(
+            self._outlooks, self._shares, self.route.tolerance, risk, self.state.leeway(self.route.tolerance)
+        )
 
     def _score_picks(self, name: str, comparison: Comparison) -> None:
         """Decide first, then test: each price's pick is scored on a comparison that had no part in it."""

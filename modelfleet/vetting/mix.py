@@ -6,6 +6,7 @@ from math import log
 from msgspec import Struct, field
 
 _MEMORY = 4000  # jobs
+_LEAST_HORIZON = 1500
 _WINDOWS = (25, 50, 100, 200)
 _SURPRISE = 12  # in nats
 
@@ -13,8 +14,20 @@ _SURPRISE = 12  # in nats
 class Mix(Struct):
     counts: dict[str, float] = field(default_factory=dict)  # "" holds the prompts that fit no class
     latest: list[str] = field(default_factory=list)
+    steady: int = 0  # jobs since the last shift
+    shifted: bool = False
+
+    @property
+    def unsettled(self) -> bool:
+        return self.shifted and self.steady < _LEAST_HORIZON
+
+    @property
+    def horizon(self) -> int:
+        """How many more jobs of this mix to expect: as many again as there have been."""
+        return max(self.steady, _LEAST_HORIZON)
 
     def add(self, class_id: str) -> None:
+        self.steady += 1
         self.counts[class_id] = self.counts.get(class_id, 0) + 1
         self.latest.append(class_id)
 
@@ -29,7 +42,7 @@ class Mix(Struct):
         surprise, window = max((self._surprise(window, total), window) for window in _WINDOWS)
         if surprise > _SURPRISE:
             self.latest = self.latest[-window:]
-            self.counts = dict(Counter(self.latest))
+            self.counts, self.steady, self.shifted = dict(Counter(self.latest)), window, True
         elif total > _MEMORY:
             self.counts = {name: count * 0.75 for name, count in self.counts.items() if count > 0.1}
         total = sum(self.counts.values())

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import sqrt
 
 from modelfleet.vetting import bounds
 from modelfleet.vetting.estimates import PRICES, Estimate, picks, worthwhile
 from modelfleet.vetting.evidence import OWN_PROMPTS, Evidence
 
 GUARD = 3  # times the tolerance, which a class's own divergence must stay under
-_AMBITION = 0.85  # of the tolerance: what a plan could use once the evidence is ample
 _UPGRADES = 12
 _WORTH_A_CHANGE = 1.02
 
@@ -43,7 +43,12 @@ class Proposal:
 
 
 class Planner:
-    def __init__(self, outlooks: Mapping[str, Outlook], shares: Mapping[str, float], tolerance: float, risk: float):
+    """`leeway` lets the bound, though never the estimate, pass the tolerance by so much."""
+
+    def __init__(
+        self, outlooks: Mapping[str, Outlook], shares: Mapping[str, float], tolerance: float, risk: float, leeway: float
+    ) -> None:
+        self._ceiling = tolerance + leeway
         self._outlooks = outlooks
         self._shares = shares
         self._tolerance = tolerance
@@ -60,39 +65,47 @@ class Planner:
         standing = self.certify(kept, current.rank)
         return standing if standing and standing.saving * _WORTH_A_CHANGE >= best.saving > 0 else best
 
-    def frontier(self) -> int:
-        """The rank of the boldest price that more evidence might certify."""
+    def frontier(self, comparisons: float) -> int:
+        """The rank of the boldest price that so many comparisons might certify."""
+        room = self._ceiling - 3 * sqrt(self._tolerance / comparisons)
+        room = min(max(room, 0.4 * self._tolerance), 0.9 * self._tolerance)
         present = [
             (share, self._outlooks[name].hopes) for name, share in self._shares.items() if name in self._outlooks
         ]
         for rank in reversed(range(len(PRICES))):
             divergence = sum(share * pick.divergence for share, hopes in present if (pick := hopes[rank]))
-            if divergence <= _AMBITION * self._tolerance:
+            if divergence <= room:
                 return rank
         return 0
+
+    def promise(self, rank: int) -> float:
+        """The share of the bill that a price's picks would save, in the classes that are past their first samples."""
+        picked = ((self._shares.get(name, 0), outlook, outlook.picks[rank]) for name, outlook in self._ready.items())
+        return sum(share * outlook.worth * pick.saving for share, outlook, pick in picked if pick)
 
     def certify(self, ways: dict[str, tuple[str, int]], rank: int) -> Proposal | None:
         """Ways that were picked for their good samples look better than they are, so that optimism is added back.
 
-        It is the gap to what the picks did on comparisons made after them, or to the borrowing estimates.
+        No class counts as better than its estimate, which leans on the other classes. And if the picks did worse on
+        comparisons that were made after them, the bound goes up by the gap.
         """
-        strata, saving, borrowed, fresh = [], 0.0, 0.0, 0.0
+        strata, saving, fresh = [], 0.0, 0.0
         for name, outlook in self._ready.items():
             if share := self._shares.get(name):
                 way, own_rank = ways.get(name, ("", rank))
                 compared, diverged = outlook.evidence.fresh[own_rank] if outlook.evidence.fresh else (0, 0)
                 if way:
                     tally, option = outlook.evidence.tallies[way], outlook.options[way]
-                    strata.append(bounds.Stratum(share, tally.compared, tally.diverged))
+                    rate = max(tally.divergence, option.divergence)
+                    strata.append(bounds.Stratum(share, tally.compared, rate * tally.compared))
                     saving += share * outlook.worth * option.saving
-                    borrowed += share * option.divergence
-                fresh += share * diverged / max(compared, 1)
+                fresh += share * diverged / (compared + OWN_PROMPTS)
         seen = bounds.estimate(strata)
-        divergence = max(seen, borrowed, fresh) if strata else 0.0
+        divergence = max(seen, fresh) if strata else 0.0
         if divergence > self._tolerance:
             return None
         bound = bounds.upper_bound(strata, self._tolerance, self._risk) + divergence - seen
-        return Proposal(ways, rank, divergence, bound, saving) if bound <= self._tolerance else None
+        return Proposal(ways, rank, divergence, bound, saving) if bound <= self._ceiling else None
 
     def _by_price(self) -> Proposal:
         tried = None

@@ -51,6 +51,7 @@ class Trial(Struct, frozen=True, array_like=True):
 class Comparison(Struct, frozen=True):
     prompt: int  # a digest
     primary: Spend
+    secondaries: dict[str, Spend]
     trials: dict[str, Trial]  # by the way's name
 
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 from modelfleet.config.routes import RouteSettings
-from modelfleet.vetting.estimates import PRICES, Estimate, worthwhile
+from modelfleet.vetting.estimates import PRICES, Estimate, harm, worthwhile
 from modelfleet.vetting.evidence import OWN_PROMPTS, Tally
-from modelfleet.vetting.planning import GUARD, Outlook
+from modelfleet.vetting.planning import GUARD, Outlook, Planner
 from modelfleet.vetting.samples import Order, Sample, Spend, models_in, name_of
 from modelfleet.vetting.state import RouteState
 
-_HORIZON = 1500  # jobs that a new route is expected to get; an older one, as many again as it has had
 _HOPE = 1.3  # standard deviations of doubt that a way is given the benefit of
+_FIRST_FAULTS = 2
 _RETURN = 3  # times its cost, that a comparison must promise
 _SECOND_CHANCE = 0.005  # that a secondary which was given up on is tried on a job all the same
 _CANARY_SAMPLES = 200  # in each class, after which a canary gets second chances only
@@ -29,15 +29,17 @@ class Sampler:
         route: RouteSettings,
         state: RouteState,
         shares: Mapping[str, float],
-        rank: int,
+        planner: Planner,
         random: Random,
     ) -> None:
         self._route, self._state = route, state
-        self._shares, self._rank, self._random = shares, rank, random
+        self._shares, self._rank, self._random = shares, planner.frontier(state.mix.horizon / 4), random
         self._gains: dict[str, dict[str, float]] = {}
         account, usual = state.account, state.primary.spend
-        # In average jobs of the primary. Only half of what has been saved may be spent on more vetting.
-        limit = max(route.vetting.stake, route.vetting.max_loss * account.jobs)
+        # In average jobs of the primary. Most of the stake is put up only against a saving that is in sight,
+        # and only half of what has been saved goes into more vetting.
+        stake, promised = route.vetting.stake, planner.promise(self._rank) * state.mix.horizon
+        limit = max(min(stake / 3 + promised / 4, stake), route.vetting.max_loss * account.jobs)
         self._purse = limit + max(self._jobs(account.baseline - account.served), 0) / 2
         self._spent = self._jobs(sum((order.expected for order in state.pending.values()), account.vetting))
         self._waiting = Counter(order.class_id for order in state.pending.values())
@@ -91,13 +93,18 @@ class Sampler:
     def _appetite(self, name: str, outlook: Outlook, allowed: Sequence[str]) -> dict[str, float]:
         """By way: the likely saving over the class's future, for each comparison that it would take to prove it."""
         share, tolerance = self._shares.get(name, 0), self._route.tolerance
-        future = outlook.worth * max(share * max(self._state.account.jobs, _HORIZON), 1)
+        future = outlook.worth * max(share * self._state.mix.horizon, 1)
         price, hope, serving = PRICES[self._rank] / outlook.worth, outlook.hopes[self._rank], self._state.ways.get(name)
 
         def value(option: Estimate | None, doubts: float = 0) -> float:
-            return option.saving - price * max(option.divergence - doubts * option.doubt, 0) if option else 0
+            return option.saving - price * harm(option, doubts) if option else 0
 
-        gains = {model: future for model in allowed if model not in outlook.options}
+        gains = {}
+        for model in allowed:
+            # Whatever it did elsewhere, a secondary gets a look in each class, until it has been wrong twice.
+            tally = outlook.evidence.tallies.get(model) or Tally()
+            if tally.compared < OWN_PROMPTS and tally.diverged < _FIRST_FAULTS:
+                gains[model] = (1 - self._jobs(self._replay(model))) * future / OWN_PROMPTS
         for option in outlook.options.values():
             least = option.divergence - _HOPE * option.doubt
             if not worthwhile(option) or least >= GUARD * tolerance or least * share > tolerance:
@@ -106,7 +113,7 @@ class Sampler:
             if option is hope and option.way != serving:
                 held = outlook.options.get(serving or "")
                 gain = max(gain, option.saving - (held.saving if held else 0))
-            gains[option.way] = gain * future / (option.compared + OWN_PROMPTS)
+            gains[option.way] = max(gains.get(option.way, 0), gain * future / (option.compared + OWN_PROMPTS))
         return gains
 
     def _curious(self, outlook: Outlook, canary: str) -> bool:
