@@ -55,8 +55,9 @@ def estimate_tokens(body: Json) -> int:
             unread += value
         elif not isinstance(value, dict):
             characters += _CHARACTERS_PER_TOKEN
-        elif value.get("type") in _MEDIA_PARTS and "text" not in value and "role" not in value:
+        elif (kind := value.get("type")) in _MEDIA_PARTS:
             characters += _MEDIA_TOKENS * _CHARACTERS_PER_TOKEN
+            unread += (inner for name, inner in value.items() if name != kind)
         else:
             unread += value.values()
     cap = _count(body.get("max_completion_tokens")) or _count(body.get("max_tokens"))

@@ -165,7 +165,8 @@ class _Run:
 
     async def _texts(self) -> AsyncIterator[tuple[int, bytes]]:
         """The input's lines that are not blank, with their numbers."""
-        number, begun = 0, []
+        number = 0
+        begun: list[bytes] = []
         async for chunk in self._batches.files.read(self._order.source):
             *texts, rest = chunk.split(b"\n")
             if texts:

@@ -66,11 +66,10 @@ async def _own_standing(call: Call, job_id: str) -> Standing:
 
 def succeeded(result: Result) -> Result:
     """Raises the job's failure, or its need of an approval."""
-    if result.error:
-        raise FleetError(result.error.code, result.error.message, job=result.id)
     if result.state == "awaiting_approval":
         message = f"Job {result.id} needs an operator's approval. Read its answer later at /v1/jobs/{result.id}"
         raise FleetError("approval_required", message, job=result.id)
+    result.answer()
     return result
 
 

@@ -32,14 +32,20 @@ def error_body(error: FleetError) -> Json:
     return {"type": "error", "error": fields | {"job": error.job} if error.job else fields}
 
 
+def _worth_repeating(error: FleetError) -> bool:
+    """The official clients repeat a 409, 429 or 5xx unless told not to, and each repeat is a new job to pay for."""
+    if error.job:  # its plan has made its retries, or it is still going on
+        return error.status == 429
+    return error.status >= 500 or error.retry_after is not None
+
+
 def refusal(error: FleetError) -> Response:
     headers = {}
     if error.job:
         headers["x-modelfleet-job"] = error.job
     if error.retry_after is not None:
         headers["retry-after"] = str(max(1, math.ceil(error.retry_after)))
-    if error.job or (error.status < 500 and error.retry_after is None):
-        # The official clients would send it twice more, and pay for retries that the plan has already made.
+    if not _worth_repeating(error):
         headers["x-should-retry"] = "false"
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"

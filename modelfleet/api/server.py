@@ -79,9 +79,6 @@ def serve(site: Site, host: str, port: int) -> None:
     except OSError as error:
         message = f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port"
         raise FleetError("invalid_config", message) from None
-    # uvicorn raises the signal again once it has drained, which would end the process before it has cleaned up.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
     with listener:
         uvloop.run(_serve(site, listener))
     tracing.flush()
@@ -104,12 +101,16 @@ async def _serve(site: Site, listener: socket.socket) -> None:
             timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=_DRAIN,
         )
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has drained, which would end the process before it has cleaned up.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
         runner = asyncio.create_task(run_batches(front))
         gc.freeze()
         gc.set_threshold(20_000)
         logs.event("listening", port=listener.getsockname()[1])
         try:
-            await uvicorn.Server(config).serve([listener])
+            await server.serve([listener])
         finally:
             runner.cancel()
             with suppress(asyncio.CancelledError):

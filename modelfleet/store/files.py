@@ -46,7 +46,10 @@ class Files:
     async def append(self, file_id: str, chunk: bytes, *, room: int) -> None:
         """`room` is the most that all files may hold together."""
         expires = int(self._store.now() + _UPLOAD_PATIENCE)
-        if not await self._store.run(_APPEND, file_id, self.seal(file_id, chunk), len(chunk), expires, room):
+        refusal = await self._store.run(_APPEND, file_id, self.seal(file_id, chunk), len(chunk), expires, room)
+        if refusal == b"backlog_full":
+            raise FleetError("backlog_full", "Redis is nearly full. Try again when jobs have ended", retry_after=10)
+        if refusal:
             message = f"Stored files have reached {room:,} bytes (`limits.files`). Delete some, and upload this again"
             raise FleetError("storage_full", message)
 

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from modelfleet.domain.errors import FleetError
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of the prompt
 _MOST_TITLE_LINES = 50
+_NO_RECORD = re.compile(r"\s*($|```|//|#)")  # in JSON Lines: a blank line, a code fence or a comment
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 
@@ -31,14 +33,14 @@ class Input:
         reader = LineReader(route=self.route, usual_route=self.usual_route, column=self.column)
         try:
             with closing(reader), self._open() as file:
-                first = next((text.strip() for text in _texts(file) if text.strip()), "")
+                first = next((text.strip() for text in _texts(file) if not _NO_RECORD.match(text)), "")
                 file.seek(0)
                 if first in ("[", "{") or first.startswith("[{"):
                     raise ValueError("this is one JSON document. Write one object on each line, as `jq -c '.[]'` does")
                 if first.startswith("{") or self.path.suffix.lower() in _JSON_SUFFIXES:
                     numbered = enumerate(_texts(file), 1)
-                    yield from (reader.json(number, text) for number, text in numbered if text.strip())
-                elif first:
+                    yield from (reader.json(number, text) for number, text in numbered if not _NO_RECORD.match(text))
+                else:
                     yield from _table(_texts(file), reader, column_name(self.column))
         except UnicodeError:
             raise FleetError("invalid_request", f"{self.path}: it is not {self.encoding} text") from None
@@ -79,7 +81,7 @@ def _table(texts: Iterator[str], reader: LineReader, column: str) -> Iterator[Li
             yield reader.fault(number, reason)
             continue
         row = "".join(cells)
-        if not row or cells == header:
+        if not row or cells == header or row == "```":
             continue
         if not is_text(row):
             yield reader.fault(number, NOT_TEXT)
@@ -103,6 +105,8 @@ def _find_header(texts: Iterator[str], column: str) -> tuple[int, str, list[str]
     if not all(map(is_text, top)):
         raise ValueError(NOT_TEXT)
     first = next((text.strip()[:200] for text in top if text.strip()), "")
+    if not first:
+        raise ValueError("it is empty")
     raise ValueError(f"no column is named {column!r}. Choose one with --column. The file begins: {first!r}")
 
 

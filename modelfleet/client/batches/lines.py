@@ -24,7 +24,7 @@ _REQUEST_FIELDS = (
 _DEEPEST_COLUMN = 64
 _JOB_OPTIONS = ("classification", "boundary")
 _UNDECODED = re.compile("[\udc80-\udcff]")  # what errors="surrogateescape" leaves of a bad byte
-NOT_TEXT = "it is not UTF-8 text. Save the file as UTF-8, or give `modelfleet run` its --encoding"
+NOT_TEXT = "it has a NUL or a byte that is not UTF-8. Save it as UTF-8, or give `modelfleet run` its --encoding"
 
 
 class Line(msgspec.Struct, frozen=True):
@@ -84,12 +84,12 @@ class LineReader:
             return self.fault(number, "expected one JSON object on each line")
         names = {column_name(name): name for name in record}
         given = next((record.pop(names.pop(name)) for name in _ID_NAMES if name in names), None)
-        custom_id = str(self._count + 1 if given is None or given == "" else given)
+        if isinstance(given, dict | list):
+            return self.fault(number, "its id must be a string")
+        custom_id = f"row-{self._count + 1}" if given is None or given == "" else str(given)
+        if not self._is_new(custom_id):
+            return self.fault(number, f"an earlier line already has the id {custom_id[:100]!r}")
         try:
-            if isinstance(given, dict | list):
-                raise ValueError("its id must be a string")
-            if not self._is_new(custom_id):
-                raise ValueError(f"an earlier line already has the id {custom_id[:100]!r}")
             if len(names) < len(record):
                 raise ValueError("two of its names differ only in case or spacing")
             kind, body, columns = self._request(record, names)
@@ -144,6 +144,8 @@ class LineReader:
         body = {"messages": [*system, {"role": "user", "content": prompt}]}
         body |= {name: _typed(name, value) for name, value in take(*_REQUEST_FIELDS).items()}
         _move_options(body, take(*_JOB_OPTIONS))
+        if not isinstance(fleet := body.get("fleet"), dict) or "classification" not in fleet:
+            _check_unmarked(record)
         # Under --route, a column named `model` is more likely to be data.
         route = None if self._route else next((name for name in _ROUTE_NAMES if name in names), None)
         return body | {"model": take(route).get(route)} if route else body
@@ -166,13 +168,21 @@ def _typed(name: str, value: Any) -> Any:
     """A spreadsheet's cells are all text."""
     if not isinstance(value, str) or name in ("stop", "tool_choice"):
         return value
+    share = name in ("temperature", "top_p")  # never a thousand, so a comma in it is a decimal one
     try:
-        typed = decode_json(value)
+        typed = decode_json(value.replace(",", ".") if share else value)
     except FleetError:
         raise ValueError(f"`{name}` is {value[:100]!r}. Write it as in JSON, and a number like 1000 or 0.5") from None
-    if isinstance(typed, float) and name not in ("temperature", "top_p") and value.endswith(".0"):
+    if isinstance(typed, float) and not share and value.endswith(".0"):
         return int(typed)  # as a data frame writes a column that has gaps
     return typed
+
+
+def _check_unmarked(columns: Json) -> None:
+    """A mark under another heading, or a misspelt one, must not be passed over as data."""
+    for name, value in columns.items():
+        if isinstance(value, str) and value.strip().lower() in ("confidential", "restricted"):
+            raise ValueError(f"`{name[:100]}` says {value.strip()}, but only a `classification` is obeyed. Give it one")
 
 
 def _move_options(body: Json, options: Json) -> None:
