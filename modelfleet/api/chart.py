@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from msgspec import Struct
 
 from modelfleet.domain.money import DOLLAR, Money
 
-_DAY = 24 * 3600
+_HOUR = 3600
+_DAY = 24 * _HOUR
 
 
 class Chart(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Chart(Struct, frozen=True):
     times: list[tuple[float, str]]
 
 
-def running_total(periods: Sequence[tuple[float, Money]], length: float, total: Money, now: float) -> Chart | None:
+def running_total(periods: Sequence[tuple[float, Money]], total: Money, now: float) -> Chart | None:
     """`periods` holds each one's start and amount, in order. `total` may include earlier ones, no longer kept."""
     if not periods:
         return None
@@ -34,11 +35,12 @@ def running_total(periods: Sequence[tuple[float, Money]], length: float, total: 
     def height(amount: Money) -> float:
         return round(100 * (high - amount / step) / (high - low), 2)
 
-    # Level through the periods in which nothing happened.
+    # A period lasts until the next, or an hour at most. The line is level where nothing happened.
+    starts = [*(began for began, _ in periods), now]
     corners = [
         corner
-        for (began, _), before, after in zip(periods, sums, sums[1:], strict=False)
-        for corner in ((began, before), (min(began + length, now), after))
+        for (began, following), (before, after) in zip(pairwise(starts), pairwise(sums), strict=True)
+        for corner in ((began, before), (min(began + _HOUR, following), after))
     ]
     points = [(round(100 * (at - start) / span, 2), height(amount)) for at, amount in [*corners, (now, total)]]
     clock = "%d %b" if span > 4 * _DAY else "%a %H:%M" if span > _DAY / 2 else "%H:%M"

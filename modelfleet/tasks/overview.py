@@ -87,11 +87,11 @@ class Overview(Struct, frozen=True):
 
     @property
     def savings(self) -> list[tuple[int, Money]]:
-        """By the start of each hour."""
-        by_hour = Counter[int]()
+        """By the start of each period."""
+        by_start = Counter[int]()
         for report in self.vetted:
-            by_hour.update(dict(report.savings))
-        return sorted(by_hour.items())
+            by_start.update(dict(report.savings))
+        return sorted(by_start.items())
 
 
 async def overview(fleet: AsyncClient) -> Overview:

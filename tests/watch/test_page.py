@@ -118,8 +118,8 @@ def test_it_refreshes_itself_with_savings_classes_and_plans(fleet, page):
 
 
 def test_the_chart_dips_stays_level_and_ends_at_the_total():
-    chart = running_total([(0, -DOLLAR), (7200, 4 * DOLLAR)], 3600, 3 * DOLLAR, 14400)
+    chart = running_total([(0, -DOLLAR), (7200, 4 * DOLLAR)], 3 * DOLLAR, 14400)
     assert chart.points == [(0, 75), (25, 100), (50, 100), (75, 0), (100, 0)]
     assert [dollars(amount) for _, amount in chart.amounts] == ["-$1.00", "$0.00", "$1.00", "$2.00", "$3.00"]
-    assert running_total([(0, 0)], 3600, 0, 0).points == [(0, 100)]
+    assert running_total([(0, 0)], 0, 0).points == [(0, 100)]
     assert dollars(DOLLAR * 34 // 100_000) == "$0.00034"
