@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from modelfleet.config.models import ModelSettings
+from modelfleet.gate import notary
 from modelfleet.gate.manifests import digest_of, within_caps
 from modelfleet.gate.permits import Pass, endpoint_of, fingerprint, parts_of, signed_bytes
 from modelfleet.gate.refusals import Reason, Refusal
@@ -59,7 +60,7 @@ def _fault(
     permit, manifest = pass_.permit, pass_.manifest
     if not within_caps(parts):
         return "too_large"
-    if not secrets.verify_permit(signed_bytes(permit), pass_.signature) or permit.manifest != fingerprint(manifest):
+    if not notary.verify(secrets, signed_bytes(permit), pass_.signature) or permit.manifest != fingerprint(manifest):
         return "forged"
     if (permit.attempt, permit.node) != target:
         return "other_attempt"

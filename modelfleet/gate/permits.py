@@ -13,10 +13,10 @@ from modelfleet.domain.jobs import Job
 from modelfleet.domain.plans import Node
 from modelfleet.domain.privacy import BOUNDARY_OF
 from modelfleet.gate.manifests import Part, part_of, within_caps
+from modelfleet.gate.notary import Notary, Signature
 from modelfleet.gate.refusals import Refusal
 from modelfleet.store.approvals import read_challenges
 from modelfleet.store.record import JobRecord
-from modelfleet.store.secrets import Secrets
 
 LIFETIME = 120.0  # seconds; the sweep has a permit that is left waiting replaced well before
 
@@ -41,7 +41,7 @@ class Pass(Struct, frozen=True, array_like=True):
 
     manifest: Manifest
     permit: Permit
-    signature: bytes
+    signature: Signature
 
 
 def endpoint_of(model: ModelSettings) -> tuple[str, ...]:
@@ -58,11 +58,11 @@ def fingerprint(manifest: Manifest) -> bytes:
 
 
 def signed_bytes(permit: Permit) -> bytes:
-    return b"modelfleet permit 1\0" + msgspec.msgpack.encode(permit)
+    return msgspec.msgpack.encode(permit)
 
 
-def issue(
-    secrets: Secrets,
+async def issue(
+    notary: Notary,
     record: JobRecord,
     settings: Settings,
     *,
@@ -87,7 +87,7 @@ def issue(
     salt, permit_id = noise[:16], noise[16:].hex()
     manifest = Manifest(salt, tuple([part_of(name, scope, data, salt) for name, data in parts.items()]))
     permit = Permit(permit_id, attempt, node.id, node.model, endpoint_of(model), now + LIFETIME, fingerprint(manifest))
-    return Pass(manifest, permit, secrets.sign_permit(signed_bytes(permit)))
+    return Pass(manifest, permit, await notary.sign(signed_bytes(permit)))
 
 
 def _may_leave(job: Job, route: RouteSettings, node: Node) -> bool:

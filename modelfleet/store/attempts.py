@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import json
 
 from modelfleet.domain.plans import Outcome
+from modelfleet.store import keys
 from modelfleet.store.connection import Argument, Script, Store, patiently
 
-_ENVELOPE = Script("envelope")
 _CLAIM = Script("claim")
 _RENEW = Script("renew")
 _STREAM = Script("stream")
@@ -27,8 +27,9 @@ class Claim:
     lease: float
 
     async def peek(self) -> bytes | None:
-        """The envelope, unless the attempt is claimed or stale."""
-        sealed: bytes | None = await self._run(_ENVELOPE)
+        """The envelope, unless the attempt is over."""
+        job = keys.JOB + self.attempt.partition(".")[0]
+        sealed: bytes | None = await patiently(lambda: self.store.call("HGET", job, f"envelope:{self.attempt}"))
         return sealed
 
     async def take(self) -> bytes | None:

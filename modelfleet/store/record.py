@@ -1,7 +1,7 @@
 """A job as it is stored."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct, json, msgpack
@@ -91,6 +91,7 @@ class JobRecord:
         pairs = iter(flat)
         self._fields = {name.decode(): value for name, value in zip(pairs, pairs, strict=True)}
         self._secrets = secrets
+        self._secret: Key | None = None
         self._content: Content | None = None
         self.standing = read_standing(self._fields["standing"])
         self.job = _read_job(self._fields["job"])
@@ -110,18 +111,20 @@ class JobRecord:
         """What its API key allowed when it was submitted. None for the administrator's."""
         return _read_key(self._fields["key"]) if "key" in self._fields else None
 
-    @cached_property
+    @property
     def traits(self) -> Traits:
         return _read_traits(self._fields["traits"])
 
-    @cached_property
+    @property
     def decision(self) -> Decision | None:
         """None until a router has bound it to a plan, refused it or asked for an approval."""
         return _read_decision(self._fields["decision"]) if "decision" in self._fields else None
 
-    @cached_property
+    @property
     def secret(self) -> Key:
-        return job_secret(self._secrets, self.standing, self._fields["secret"])
+        if self._secret is None:
+            self._secret = job_secret(self._secrets, self.standing, self._fields["secret"])
+        return self._secret
 
     def content(self) -> Content:
         if self._content is None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -26,11 +27,12 @@ class Signer:
 class Verifier:
     def __init__(self, publics: Iterable[bytes]) -> None:
         self._keys = {_id_of(public): Ed25519PublicKey.from_public_bytes(public) for public in publics}
+        self.verify = lru_cache(32)(self._verify)  # permits that were issued together share a signature
 
     def knows(self, signature: bytes) -> bool:
         return signature[:_KEY_ID] in self._keys
 
-    def verify(self, message: bytes, signature: bytes) -> bool:
+    def _verify(self, message: bytes, signature: bytes) -> bool:
         try:
             self._keys[signature[:_KEY_ID]].verify(signature[_KEY_ID:], message)
         except (KeyError, InvalidSignature):

@@ -35,7 +35,9 @@ _DEFAULT_TIMEOUTS = Timeouts()
 class Placement(Protocol):
     """What a worker's evidence loop does round a call."""
 
-    def running(self, name: str, *, purpose: Purpose, prompt_bytes: int) -> AbstractAsyncContextManager[Run]: ...
+    def running(
+        self, name: str, *, purpose: Purpose, prompt_bytes: int, timeout: float
+    ) -> AbstractAsyncContextManager[Run]: ...
 
     def revision(self, name: str) -> str | None: ...
 
@@ -81,7 +83,8 @@ class Attempts:
             outcome = Outcome("rejected", refusal.code, ended=self._store.now())
             artifact, estimated = Artifact(model=told.model, reasons=(refusal.message,)), False
         finally:
-            self._leased.pop(attempt, None)
+            if self._leased.get(attempt) is asyncio.current_task():  # else this was a repeated message
+                del self._leased[attempt]
         free_slot()
         return await claim.report(outcome, key.seal(json.encode(artifact), "artifact"), estimated=estimated)
 
@@ -104,7 +107,9 @@ class Attempts:
             nonlocal started, run
             self._leased[claim.attempt] = asyncio.current_task()  # type: ignore[assignment]
             encoded = replace(told.encoded, path=path, body=body)
-            async with self._placement.running(told.model, purpose=told.purpose, prompt_bytes=told.prompt_bytes) as run:
+            async with self._placement.running(
+                told.model, purpose=told.purpose, prompt_bytes=told.prompt_bytes, timeout=timeouts.first_token
+            ) as run:
                 started = time.monotonic()
                 return await self._connection(told.model).call(
                     told.kind, encoded, timeouts, stream.add if stream else None

@@ -10,6 +10,7 @@ from modelfleet.domain.errors import FleetError
 from modelfleet.domain.money import Money
 from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import approvals
+from modelfleet.gate.notary import Notary
 from modelfleet.registry import catalogue
 from modelfleet.registry.live import LiveOutcomes
 from modelfleet.routing import Decision
@@ -34,6 +35,7 @@ class Router:
         self._secrets = secrets
         self._published = published
         self._desk = desk
+        self._notary = Notary(secrets)
         self._serving = Serving(store, secrets)
         self.live = LiveOutcomes(store)
         self._outlook: Outlook | None = None
@@ -71,12 +73,12 @@ class Router:
         try:
             with tracing.span("route", parent=job.trace, job=job.id, route=job.route, purpose=job.purpose) as span:
                 options = read_options(record.content().options)
-                turn = Turn(record, options, outlook, room, self._secrets, self._store.now())
-                if record.standing.bound and record.decision and record.decision.plan:
-                    await turn.follow(record.decision.plan)
+                turn = Turn(record, options, outlook, room, self._secrets, self._notary, self._store.now())
+                if record.standing.bound and (decision := record.decision) and decision.plan:
+                    await turn.follow(decision.plan)
                     moved, _ = await moves.advance(self._store, turn.move, turn.fields)
                     if moved == "moved" and turn.move.ending:
-                        self.live.add(job, options, outlook.settings, record.decision.plan, record.outcomes)
+                        self.live.add(job, options, outlook.settings, decision.plan, record.outcomes)
                         turn.describe(span)
                 else:
                     await self._bind(turn)

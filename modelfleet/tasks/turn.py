@@ -17,6 +17,7 @@ from modelfleet.domain.money import format_money
 from modelfleet.domain.plans import Artifact, Node, Outcome, Plan, Trigger
 from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import permits
+from modelfleet.gate.notary import Notary
 from modelfleet.gate.refusals import Refusal
 from modelfleet.routing import Due, Progress
 from modelfleet.routing.traits import BYTES_PER_TOKEN
@@ -40,7 +41,14 @@ _OUTAGES = frozenset({"provider_unreachable", "rate_limit_exceeded", "no_eligibl
 
 class Turn:
     def __init__(
-        self, record: JobRecord, options: JobOptions, outlook: Outlook, room: Room, secrets: Secrets, now: float
+        self,
+        record: JobRecord,
+        options: JobOptions,
+        outlook: Outlook,
+        room: Room,
+        secrets: Secrets,
+        notary: Notary,
+        now: float,
     ) -> None:
         self.record = record
         self.options = options
@@ -50,6 +58,7 @@ class Turn:
         self.fields: dict[str, bytes] = {}
         self._room = room
         self._secrets = secrets
+        self._notary = notary
 
     def start_over(self) -> None:
         """Forget a first move that the store turned down."""
@@ -185,8 +194,8 @@ class Turn:
         attempt, pass_ = self._attempt_id(node), None
         if node.cloud:
             path, sent = encoded.path, encoded.body
-            pass_ = permits.issue(
-                self._secrets, record, settings, attempt=attempt, node=node, path=path, body=sent, now=self.now
+            pass_ = await permits.issue(
+                self._notary, record, settings, attempt=attempt, node=node, path=path, body=sent, now=self.now
             )
         size = record.traits.size if body is content.body else len(encoded.body)
         told = envelope.Envelope(
@@ -205,7 +214,7 @@ class Turn:
             trace=job.trace,
             pass_=pass_,
         )
-        self.fields[f"envelope:{node.id}"] = envelope.seal(
+        self.fields[f"envelope:{attempt}"] = envelope.seal(
             self._secrets, attempt, told, device=job.boundary == "device"
         )
         rpm, tpm = model.requests_per_minute, model.tokens_per_minute

@@ -1,6 +1,7 @@
 """The gate, between a real store and a server that logs every byte."""
 
 import asyncio
+import hashlib
 from dataclasses import dataclass, field
 
 import pytest
@@ -14,6 +15,7 @@ from modelfleet.config.site import Site
 from modelfleet.domain.plans import AttemptError, Node
 from modelfleet.gate import manifests, permits
 from modelfleet.gate.dispatch import dispatch
+from modelfleet.gate.notary import Notary, Signature, verify
 from modelfleet.gate.refusals import Refusal
 from modelfleet.store import audit, issuing, moves
 from modelfleet.store.attempts import Claim
@@ -63,9 +65,11 @@ class Published:
         self.encoded, attempt = encoded, f"{job.id}.{self.record.standing.fence}.n"
         self.arguments = {"attempt": attempt, "path": encoded.path, "body": encoded.body}
 
-    def issue(self, *, site=None, settings=None, node=NODE, age=0):
+    async def issue(self, *, site=None, settings=None, node=NODE, age=0):
         router, now = Secrets.load(site or self.site, "route"), self.store.now() - age
-        return permits.issue(router, self.record, settings or self.settings, node=node, now=now, **self.arguments)
+        return await permits.issue(
+            Notary(router), self.record, settings or self.settings, node=node, now=now, **self.arguments
+        )
 
     async def publish(self, pass_):
         self.pass_ = pass_
@@ -100,7 +104,7 @@ async def attempt(site, store):
         await publish(store, made.settings)
         await moves.set_capacity(store, "epoch", {"cloud.big": 10})
         await made.submit()
-        await made.publish(made.issue())
+        await made.publish(await made.issue())
         yield made
 
 
@@ -136,16 +140,19 @@ async def test_of_100_workers_that_race_for_a_permit_one_sends(attempt):
 
 async def test_an_expired_permit_is_refused(attempt):
     await attempt.submit()
-    await attempt.publish(attempt.issue(age=permits.LIFETIME))
+    await attempt.publish(await attempt.issue(age=permits.LIFETIME))
     await refused(attempt, "expired")
 
 
 async def test_a_forged_permit_is_refused(attempt, tmp_path):
     real, other = attempt.pass_, Site(tmp_path, tmp_path / "other", None)
     Secrets.ensure(other)
-    await refused(attempt, "forged", attempt.issue(site=other))
-    for signature in (b"", real.signature[:4] + bytes(64), real.signature[:-1]):
-        await refused(attempt, "forged", replace(real, signature=signature))
+    await refused(attempt, "forged", await attempt.issue(site=other))
+    for signed in (b"", real.signature.signed[:4] + bytes(64), real.signature.signed[:-1]):
+        await refused(attempt, "forged", replace(real, signature=replace(real.signature, signed=signed)))
+    own = replace(real.permit, expires=9e9)
+    listed = real.signature.digests + hashlib.sha256(permits.signed_bytes(own)).digest()
+    await refused(attempt, "forged", replace(real, permit=own, signature=replace(real.signature, digests=listed)))
     changes = {"id": "0", "attempt": "0", "node": "0", "model": "0", "endpoint": (), "expires": 9e9, "manifest": b""}
     assert set(changes) == set(real.permit.__struct_fields__)
     for name, value in changes.items():
@@ -181,12 +188,12 @@ async def test_an_undeclared_part_is_refused(attempt):
     await refused(attempt, "changed", path=attempt.arguments["path"] + "?more")
     manifest = replace(attempt.pass_.manifest, parts=attempt.pass_.manifest.parts[:1])
     permit = replace(attempt.pass_.permit, manifest=permits.fingerprint(manifest))
-    signature = Secrets.load(attempt.site, "route").sign_permit(permits.signed_bytes(permit))
+    signature = await Notary(Secrets.load(attempt.site, "route")).sign(permits.signed_bytes(permit))
     await refused(attempt, "undeclared_part", permits.Pass(manifest, permit, signature))
 
 
 async def test_sizes_are_checked_before_anything_else(attempt):
-    unsigned, full = replace(attempt.pass_, signature=b""), bytes(manifests.PART_CAP)
+    unsigned, full = replace(attempt.pass_, signature=Signature(b"", b"")), bytes(manifests.PART_CAP)
     await refused(attempt, "too_large", unsigned, body=bytes(manifests.PART_CAP + 1))
     await refused(attempt, "too_large", unsigned, body=full, path="/" * 2**13)
     await refused(attempt, "forged", unsigned, body=full)
@@ -211,15 +218,15 @@ async def test_no_redirect_is_followed(attempt):
 
 async def test_no_permit_is_issued_past_a_boundary_whatever_the_plan_says(attempt):
     with pytest.raises(Refusal, match="may not leave"):
-        attempt.issue(settings=settings_for(attempt.provider.url, boundary="fleet"))
+        await attempt.issue(settings=settings_for(attempt.provider.url, boundary="fleet"))
     with pytest.raises(Refusal, match="may not leave"):
-        attempt.issue(node=replace(NODE, release="unknown"))
+        await attempt.issue(node=replace(NODE, release="unknown"))
     with pytest.raises(Refusal, match="may not leave"):
-        attempt.issue(node=replace(NODE, cloud=False))
+        await attempt.issue(node=replace(NODE, cloud=False))
     for options in ({"classification": "confidential"}, {"classification": "restricted"}, {"boundary": "fleet"}):
         await attempt.submit(**options)
         with pytest.raises(Refusal, match="may not leave"):
-            attempt.issue()
+            await attempt.issue()
 
 
 async def test_a_permit_outlives_a_rotation_but_not_its_keys_retirement(attempt):
@@ -228,8 +235,16 @@ async def test_a_permit_outlives_a_rotation_but_not_its_keys_retirement(attempt)
     await attempt.go()
     before = attempt.pass_
     await attempt.submit()
-    await attempt.publish(attempt.issue())
+    await attempt.publish(await attempt.issue())
     await attempt.go(secrets=worker)  # which has yet to hear of the new key
     issuing.retire(files, "signing")
     attempt.provider.clear()
     await refused(attempt, "forged", before)
+
+
+async def test_permits_issued_together_share_a_signature_that_covers_no_other(site):
+    notary, cloud = Notary(Secrets.load(site, "route")), Secrets.load(site, "cloud")
+    signatures = await asyncio.gather(*(notary.sign(b"%d" % number) for number in range(20)))
+    assert len(set(signatures)) == 2
+    assert all(verify(cloud, b"%d" % number, signature) for number, signature in enumerate(signatures))
+    assert not verify(cloud, b"19", signatures[0])

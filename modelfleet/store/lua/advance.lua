@@ -98,7 +98,14 @@ end
 
 local lane = move.lane
 for index, attempt in ipairs(attempts) do
-  if (binding and index == 1) or admitted(attempt) then publish(attempt) else lane = attempt.queue end
+  if (binding and index == 1) or admitted(attempt) then
+    publish(attempt)
+  else
+    lane = attempt.queue
+    for place = #fields - 1, 1, -2 do
+      if fields[place] == 'envelope:' .. attempt.id then table.remove(fields, place) table.remove(fields, place) end
+    end
+  end
 end
 if move.approval then
   set_state(job, 'awaiting_approval')

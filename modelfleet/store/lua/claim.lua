@@ -17,4 +17,4 @@ if not attempt.worker then
   end
 end
 call('ZADD', LEASES, now + ARGV[3], attempt.id)
-return attempt.permit and 1 or call('HGET', JOB .. job.id, 'envelope:' .. attempt.node)
+return attempt.permit and 1 or call('HGET', JOB .. job.id, 'envelope:' .. attempt.id)

@@ -38,7 +38,7 @@ end
 local function close_attempt(job, attempt)
   job.attempts[attempt.node] = nil
   if call('HINCRBY', LOAD, attempt.queue, -1) <= 0 then call('HDEL', LOAD, attempt.queue) end
-  call('HDEL', JOB .. job.id, 'envelope:' .. attempt.node)
+  call('HDEL', JOB .. job.id, 'envelope:' .. attempt.id)
   if attempt.worker then
     call('ZREM', LEASES, attempt.id)
   else
