@@ -7,14 +7,16 @@ from pydantic import Field
 
 from modelfleet.adapters.anthropic_format import to_blocks, to_tool, to_tool_choice
 from modelfleet.adapters.anthropic_reader import AnthropicReader
-from modelfleet.adapters.base import Encoded
+from modelfleet.adapters.base import Encoded, OnFrames
 from modelfleet.adapters.compatible import CompatibleConnection
 from modelfleet.adapters.fields import admitted, holders, require_listed, translating, unsupported
-from modelfleet.adapters.options import HttpOptions, check_options
+from modelfleet.adapters.options import HttpOptions, check_settings
 from modelfleet.adapters.parts import stops_of
 from modelfleet.adapters.transport import path_of
 from modelfleet.config.models import ModelSettings
+from modelfleet.config.routes import Timeouts
 from modelfleet.domain.jobs import Json, Kind
+from modelfleet.domain.plans import AttemptError, Proposal
 
 _API_VERSION = "2026-10-21"
 _REFUSES_SAMPLING_FROM = "2026-10-21"
@@ -37,12 +39,18 @@ class _Connection(CompatibleConnection):
         version = {"anthropic-version": self.model.options.get("version", _API_VERSION)}
         return version | {"x-api-key": key} if key else version
 
+    async def call(self, kind: Kind, encoded: Encoded, timeouts: Timeouts, on_frames: OnFrames | None) -> Proposal:
+        if self.ollama and not self.model.cloud:
+            message = 'This server is Ollama, which truncates long prompts in this format. Set adapter = "ollama".'
+            raise AttemptError("unavailable", "provider_error", message, billable=False)
+        return await super().call(kind, encoded, timeouts, on_frames)
+
 
 class Anthropic:
     version = "1"
 
     def check(self, model: ModelSettings) -> None:
-        check_options(_Options, model)
+        check_settings(_Options, model)
 
     @translating
     def encode(self, model: ModelSettings, kind: Kind, body: Json, *, max_output: int, stream: bool) -> Encoded:

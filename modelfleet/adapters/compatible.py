@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from modelfleet.adapters.ollama_connection import OllamaConnection, find
 from modelfleet.adapters.transport import HttpConnection, digest_of, path_of
 from modelfleet.domain.evidence import RuntimeFacts
 from modelfleet.domain.jobs import Json
@@ -18,8 +19,17 @@ def _total(gauge: bytes, page: bytes) -> int | None:
 
 
 class CompatibleConnection(HttpConnection):
+    ollama: OllamaConnection | None = None  # set once the server has turned out to be one
+
+    async def close(self) -> None:
+        await super().close()
+        if self.ollama:
+            await self.ollama.close()
+
     async def facts(self) -> RuntimeFacts:
         url = self.model.url
+        if self.ollama:
+            return await self.ollama.inspect()
         listing = await self.ask(path_of(url, "/models"))
         models = listing.get("data") or []
         # A lone model stands for any name: llama-server answers to all, and proxies have aliases.
@@ -29,9 +39,10 @@ class CompatibleConnection(HttpConnection):
         if "vllm" in owners and entry.get("id") not in names:
             return RuntimeFacts(fault="model_missing")
         facts = RuntimeFacts(context=entry.get("max_model_len"))
-        if owners & {"vllm", "llamacpp"}:
-            page = await self.fetch(path_of(url, "/metrics", root=True)) or b""
-            facts = replace(facts, running=_total(_RUNNING, page), waiting=_total(_WAITING, page))
+        if not owners & {"vllm", "llamacpp"}:
+            return await self._behind(facts)
+        page = await self.fetch(path_of(url, "/metrics", root=True)) or b""
+        facts = replace(facts, running=_total(_RUNNING, page), waiting=_total(_WAITING, page))
         if "llamacpp" not in owners:
             return facts
         props = await self.ask(path_of(url, "/props", root=True))
@@ -46,4 +57,14 @@ class CompatibleConnection(HttpConnection):
             modalities=("text", *(ours for its, ours in (("vision", "image"), ("audio", "audio")) if senses.get(its))),
             tools=props.get("chat_template_caps", {}).get("supports_tools"),
             size=entry.get("meta", {}).get("size"),
+        )
+
+    async def _behind(self, facts: RuntimeFacts) -> RuntimeFacts:
+        """Ollama imitates these formats, and may pass a model's requests on to its cloud."""
+        listed = find(self.model, await self.ask(path_of(self.model.url, "/api/tags", root=True)))
+        if listed and await self.fetch(path_of(self.model.url, "/", root=True)) == b"Ollama is running":
+            self.ollama = OllamaConnection(self.model)
+            return await self.ollama.inspect()
+        return (
+            replace(facts, digest=listed.get("digest"), forwards=bool(listed.get("remote_host"))) if listed else facts
         )

@@ -1,17 +1,14 @@
 """Ollama's native API. Its OpenAI imitation truncates a long prompt in silence, and ignores one of the caps."""
 
-import re
-
 from msgspec import json
 
 from modelfleet.adapters.base import Encoded
 from modelfleet.adapters.fields import admitted, translating, unsupported
 from modelfleet.adapters.ollama_connection import OllamaConnection
-from modelfleet.adapters.options import HttpOptions, check_options
+from modelfleet.adapters.options import HttpOptions, check_settings
 from modelfleet.adapters.parts import arguments_of, inline_data, parts_of, stops_of
 from modelfleet.adapters.transport import path_of
 from modelfleet.config.models import ModelSettings
-from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Json, Kind
 
 # What Ollama takes under `options`, and beside it.
@@ -32,9 +29,7 @@ class Ollama:
     version = "1"
 
     def check(self, model: ModelSettings) -> None:
-        check_options(HttpOptions, model)
-        if not model.cloud and re.search(r"(:|:.*-)cloud$", model.model, re.IGNORECASE):
-            raise FleetError("invalid_config", f'Ollama sends {model.model!r} to its cloud. Set runtime = "cloud"')
+        check_settings(HttpOptions, model)
 
     @translating
     def encode(self, model: ModelSettings, kind: Kind, body: Json, *, max_output: int, stream: bool) -> Encoded:

@@ -87,10 +87,10 @@ class OllamaConnection(HttpConnection):
         tags = await self._api("tags")
         if not tags:
             return RuntimeFacts()
-        if (listed := self._find(tags)) is None:
+        if (listed := find(self.model, tags)) is None:
             return RuntimeFacts(fault="model_missing")
         running = await self._api("ps")
-        loaded = self._find(running) or {}
+        loaded = find(self.model, running) or {}
         version = (await self._api("version")).get("version")
         offline = (await self._api("status")).get("cloud", {}).get("disabled")
         release = [int(number) for number in re.findall(r"\d+", version or "")]
@@ -119,11 +119,10 @@ class OllamaConnection(HttpConnection):
     async def _api(self, page: str, body: Json | None = None) -> Json:
         return await self.ask(path_of(self.model.url, f"/api/{page}", root=True), body)
 
-    def _find(self, listing: Json) -> Json | None:
-        name = self.model.model.lower().removesuffix(":local")
-        return next(
-            (one for one in listing.get("models") or () if one["name"].lower() in (name, f"{name}:latest")), None
-        )
+
+def find(model: ModelSettings, listing: Json) -> Json | None:
+    name = model.model.lower().removesuffix(":local")
+    return next((one for one in listing.get("models") or () if one["name"].lower() in (name, f"{name}:latest")), None)
 
 
 def _described(shown: Json) -> RuntimeFacts:

@@ -1,5 +1,6 @@
-"""`[models.NAME.options]`."""
+"""Checks the settings of a model that is called over HTTP."""
 
+import re
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -21,7 +22,10 @@ class HttpOptions(Section):
         return fields
 
 
-def check_options(schema: type[Section], model: ModelSettings) -> None:
+def check_settings(schema: type[HttpOptions], model: ModelSettings) -> None:
+    # Whatever format it is called in.
+    if not model.cloud and re.search(r"(:|:.*-)cloud$", model.model, re.IGNORECASE):
+        raise FleetError("invalid_config", f'Ollama sends {model.model!r} to its cloud. Set runtime = "cloud"')
     try:
         parse(schema, model.options, code="invalid_config")
     except FleetError as error:

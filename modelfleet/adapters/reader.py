@@ -27,7 +27,9 @@ class Reader(ABC):
 
     def is_stream(self, start: bytes, content_type: str) -> bool:
         """Some servers answer in one piece though they were asked for a stream."""
-        return "event-stream" in content_type or not start.lstrip().startswith((b"{", b"<"))
+        if not (start := start.lstrip()):
+            return "json" not in content_type
+        return "event-stream" in content_type or not start.startswith((b"{", b"<"))
 
     def feed(self, data: bytes) -> None:
         # Events are cut out as bytes, so a character that is split across packets is whole before it is decoded.

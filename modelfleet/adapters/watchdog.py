@@ -17,30 +17,38 @@ class Watchdog:
         """Where tokens do not show, silence cannot be told from work, and only the total applies."""
         self.first_token: float | None = None
         self._timeouts = timeouts
-        self._now = asyncio.get_running_loop().time
-        self._started = self._now()
-        self._timeout = asyncio.timeout(None)
-        self._first = ("first_token", timeouts.first_token) if tokens_show else ("total", timeouts.total)
+        self._loop = asyncio.get_running_loop()
+        self._started = self._loop.time()
+        self._block = asyncio.timeout(None)
+        self._limit = "first_token" if tokens_show else "total"
+        self._due: float = self._started + getattr(timeouts, self._limit)
+        self._shortest = min(timeouts.idle, _GRACE)
 
     async def __aenter__(self) -> Self:
-        await self._timeout.__aenter__()
-        self._wait(*self._first)
+        await self._block.__aenter__()
+        self._look()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._timer.cancel()
         try:
-            await self._timeout.__aexit__(kind, error, trace)
+            await self._block.__aexit__(kind, error, trace)
         except TimeoutError:
-            raise failures.silent(getattr(self._timeouts, self._limit), self._limit) from None
+            raise failures.silent(getattr(self._timeouts, self._passed), self._passed) from None
 
     def progressed(self, *, finished: bool = False) -> None:
+        now = self._loop.time()
         if self.first_token is None:
-            self.first_token = self._now() - self._started
-        self._wait("idle", min(self._timeouts.idle, _GRACE) if finished else self._timeouts.idle)
+            self.first_token = now - self._started
+        self._limit, self._due = "idle", now + (self._shortest if finished else self._timeouts.idle)
 
-    def _wait(self, limit: str, seconds: float) -> None:
-        due, end = self._now() + seconds, self._started + self._timeouts.total
-        self._limit = limit if due < end else "total"
-        self._timeout.reschedule(min(due, end))
+    def _look(self) -> None:
+        # It looks again before any wait that a token could start has run out, so tokens need not touch the timer.
+        now, end = self._loop.time(), self._started + self._timeouts.total
+        self._timer = self._loop.call_at(min(self._due, end, now + self._shortest), self._look)
+        if now >= min(self._due, end):
+            self._timer.cancel()
+            self._passed = "total" if end <= self._due else self._limit
+            self._block.reschedule(now)

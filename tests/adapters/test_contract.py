@@ -21,7 +21,8 @@ from tests.support.waiting import eventually, until
 CONTEXT = 256
 ENDLESS = [{"role": "user", "content": "Write a long story about a dragon."}]
 PATIENT = {"first_token": 200, "idle": 200}
-REAL = ["ollama on Ollama", "openai on llama-server", "anthropic on llama-server"]
+ONE_THREAD = {"fields": {"num_thread": 1}}  # more would spin while other tests hold the cores
+REAL = ["ollama on Ollama", "openai on llama-server", "anthropic on llama-server", "openai on Ollama"]
 SIMULATED = ["ollama on the provider", "openai on the provider", "anthropic on the provider", "python on a function"]
 
 
@@ -78,8 +79,8 @@ def model(request):
     adapter, _, server = request.param.partition(" on ")
     match server:
         case "Ollama":
-            url, options = request.getfixturevalue("ollama").url, {"fields": {"num_thread": 1}}
-            return settings(adapter, url, model=SMALL, context=CONTEXT, concurrency=1, options=options)
+            url = request.getfixturevalue("ollama").url
+            return settings(adapter, url, model=SMALL, context=CONTEXT, concurrency=1, options=ONE_THREAD)
         case "llama-server":
             return settings(adapter, request.getfixturevalue("llama_server"), concurrency=1)
         case "the provider":
@@ -90,6 +91,7 @@ def model(request):
 @pytest.fixture
 async def line(model):
     async with Line(model) as line:
+        await line.connection.inspect()  # as a host does before it takes work
         yield line
 
 
@@ -149,7 +151,7 @@ async def test_a_schema_holds_and_log_probabilities_give_a_confidence(line):
     assert 0 < proposal.confidence < 1
 
 
-@pytest.mark.parametrize("model", REAL[1:], indirect=True)
+@pytest.mark.parametrize("model", REAL[1:3], indirect=True)
 async def test_llama_server_stops_writing_for_a_cancelled_call(line):
     async def idle():
         return (await line.connection.inspect()).running == 0
@@ -166,8 +168,17 @@ async def test_ollama_describes_a_model_and_names_one_that_it_lacks(ollama):
     async with Line(settings("ollama", f"{ollama.url}/v1", model=SMALL.upper())) as line:
         facts = await line.connection.inspect()
     assert (len(facts.digest), facts.quantisation, facts.offline, facts.kinds) == (64, "Q8_0", True, ("chat",))
+    async with Line(settings("ollama", ollama.url, model=SMALL, context=CONTEXT, options=ONE_THREAD)) as line:
+        assert (await line.call(cap=1, timeouts=PATIENT)).usage.output == 1  # not yet inspected, so with `:local`
     async with Line(settings("ollama", ollama.url, model="absent")) as line:
         with pytest.raises(AttemptError, match="not found") as raised:
             await line.call()
         assert raised.value.trigger == "unavailable"
         assert (await line.connection.inspect()).fault == "model_missing"
+
+
+async def test_ollama_is_not_called_in_anthropics_format(ollama):
+    async with Line(settings("anthropic", ollama.url, model=SMALL)) as line:
+        await line.connection.inspect()
+        with pytest.raises(AttemptError, match='adapter = "ollama"'):
+            await line.call()

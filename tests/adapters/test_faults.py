@@ -16,7 +16,7 @@ OWN = "Zażółć gęślą jaźń 🦆 from the primary."
 SPARE = "From the spare."
 # A model's health outlasts a test, so each test takes a model of its own.
 NAMES = {
-    "openai": [f"o{n}" for n in range(52)],
+    "openai": [f"o{n}" for n in range(50)],
     "anthropic": ["a0", "a1", "a2", "a3"],
     "ollama": ["l0", "l1", "l2", "l3"],
 }
@@ -64,8 +64,11 @@ def fleet(provider):
         for name in names:
             provider.model(name, reply=OWN)
             toml += model(provider, name, adapter) + routes(name)
+    toml += model(provider, "first")
+    toml += '[routes.mixed]\nprimary = "first"\nfallbacks = ["a0", "spare"]\nretries = 0\nboundary = "cloud"\n'
     with Fleet(toml) as fleet:
         fleet.start_worker("cloud", host="second")
+        until(lambda: '"model": "first", "host": "second"' in fleet.logs())
         fleet.unused = {adapter: iter(names) for adapter, names in NAMES.items()}
         yield fleet
 
@@ -241,6 +244,18 @@ def test_a_queued_job_outwaits_a_long_retry_after(primary, http):
     until(primary.calls)
     assert http.get(f"/v1/jobs/{job}?wait=1").json()["state"] in ("queued", "running")
     assert len(primary.calls()) == 1
+
+
+def test_a_caller_with_no_fallback_is_told_how_long_to_wait(primary, http, stream):
+    primary.faults = [Fault("rate_limit", retry_after=600)]
+    reply = http.post("/v1/chat/completions", json=request(f"{primary.name}-alone", stream=stream))
+    assert (reply.status_code, reply.json()["error"]["code"]) == (429, "rate_limit_exceeded")
+    assert 500 < int(reply.headers["retry-after"]) <= 600
+
+
+def test_a_fallback_that_cannot_take_a_field_is_passed_over(provider, http):
+    provider.model("first", fault="server_error")
+    assert_served(chat(http, "mixed", False, n=2), "spare")
 
 
 @pytest.mark.parametrize("stream", [False])

@@ -49,6 +49,7 @@ HI, STOP, DONE = events(chunk(content="Hi")), events(chunk("stop")), b"data: [DO
         reply(HI, STOP, b'data: {"choices": [], "usa'),
         reply(HI, STOP, DONE, content_type="application/json"),
         reply(whole().split(b"\r\n")[-4], content_type="text/plain"),
+        reply(b"\n", whole().split(b"\r\n")[-4], content_type="application/json"),
         whole(),
     ],
 )

@@ -217,7 +217,7 @@ def test_what_a_format_cannot_carry_is_refused_by_name(adapter, fields, named):
         (settings("openai", options={"fields": {"n": 4}}), "`n`"),
         (settings("anthropic", options={"version": "new"}), "options.version"),
         (settings("ollama", model="gpt-oss:120b-cloud"), "cloud"),
-        (settings("ollama", model="kimi:cloud"), "cloud"),
+        (settings("openai", model="kimi:cloud"), "cloud"),
         (settings("python", model="answer"), "must name a function"),
     ],
 )

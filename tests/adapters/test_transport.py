@@ -222,6 +222,11 @@ async def test_the_key_comes_from_its_variable_and_its_absence_sends_nothing(ada
     assert (headers.get("x-api-key") or headers["authorization"].removeprefix("Bearer ")) == "sk-secret"
 
 
+async def test_a_model_that_ollama_forwards_is_noticed_in_any_format(line, provider):
+    provider.model("m", remote_host="https://example.com")
+    assert (await line.connection.inspect()).forwards
+
+
 @pytest.mark.parametrize("adapter", ["ollama"])
 async def test_ollama_is_held_to_local_weights_until_it_shows_that_its_cloud_is_off(line, provider):
     provider.model("m", remote_host="https://example.com")
