@@ -52,7 +52,7 @@ async def running_fleet(folder: Path, settings: str) -> AsyncIterator[AsyncClien
     site.config.write_text(settings)
     with log.open("wb") as output:
         up = subprocess.Popen(
-            [sys.executable, "-m", "modelfleet", "up", "--port", str(free_port())],
+            [sys.executable, "-Pm", "modelfleet", "up", "--port", str(free_port())],
             env=os.environ | site.environment,
             stdout=output,
             stderr=output,

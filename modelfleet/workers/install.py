@@ -37,7 +37,7 @@ def install(program: str, spec: str) -> Path:
             print(f"Installing {program} from conda-forge into {prefix}", file=sys.stderr, flush=True)
             shutil.rmtree(prefix, ignore_errors=True)
             # In a process of its own, because the installer leaves threads behind and our callers fork.
-            if subprocess.run([sys.executable, "-m", __name__, spec, prefix], check=False).returncode:
+            if subprocess.run([sys.executable, "-Pm", __name__, spec, prefix], check=False).returncode:
                 raise FleetError(
                     "install_failed", f"Could not install {program}. Check the network, or put {program} on PATH"
                 )

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import gc
+import math
 import os
 import socket
 import time
@@ -12,17 +13,19 @@ from functools import partial
 
 import httpx
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from modelfleet.adapters import check_adapters
 from modelfleet.config.settings import Settings, read_settings
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.store.connection import Store, embedded_socket
-from modelfleet.store.secrets import Secrets
+from modelfleet.store.secrets import Holder, Secrets
 from modelfleet.workers import embedded, roles
 from modelfleet.workers.supervisor import Child, Supervisor, run_apart
 
-_ROLES = ("route", "host", "cloud", "vet")
+_ROLES: tuple[Holder, ...] = ("route", "host", "cloud", "vet")
 _LOCK_WAIT = 2  # the processes of a fleet that was just killed take a moment to go
 _GRACE = 30
 
@@ -48,15 +51,14 @@ def run_machine(
                 supervisor.add(Child(role, run, _withheld(settings, role), heartbeat))
             supervisor.add(Child("serve", serve, _withheld(settings, "serve")))
             if _await_ready(supervisor, host, port):
-                say(ready)
+                supervisor.say(ready)
             while not supervisor.stopping:
                 supervisor.tend(1)
-            say("Finishing the attempts that have started; queued jobs are kept. Ctrl-C again stops at once")
+            supervisor.say("Finishing the attempts that have started; queued jobs are kept. Ctrl-C again stops at once")
         finally:
-            longest = max((route.timeouts.total for route in settings.routes.values()), default=0)
             # Callers on the line need the workers, and the workers' outcomes need the router.
             supervisor.stop(["serve", "vet"], grace=_GRACE)
-            supervisor.stop(["host", "cloud"], grace=longest + _GRACE)
+            supervisor.stop(["host", "cloud"], grace=math.inf)  # each attempt has its own time-out
             supervisor.stop(["route"], grace=_GRACE)
             supervisor.stop(["store"], grace=_GRACE)
 
@@ -65,7 +67,9 @@ def run_machine(
 def _sole_use(site: Site) -> Iterator[int]:
     """Every child inherits the lock, so it holds while any of them lives."""
     try:
-        site.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            site.data.mkdir(mode=0o700, parents=True)
+            (site.data / ".gitignore").write_text("*\n")  # it will hold keys, and often lies in a repository
         lock = (site.data / "up.lock").open("w")
     except OSError as error:
         raise FleetError("invalid_config", f"Cannot write to {site.data}: {error.strerror}. Pass --data") from None
@@ -85,7 +89,7 @@ def _require_free(host: str, port: int) -> None:
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "unknown address"
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown address"
         raise FleetError(
             "conflict", f"Cannot listen on {host}:{port}: {reason}. Pass another --port or --host"
         ) from None
@@ -116,7 +120,7 @@ def _become(command: list[str], lock: int) -> None:
 
 
 def _await_store(site: Site, supervisor: Supervisor) -> None:
-    with redis.Redis(unix_socket_path=str(embedded_socket(site)), retry=None, socket_timeout=5) as connection:
+    with redis.Redis(unix_socket_path=str(embedded_socket(site)), retry=Retry(NoBackoff(), 0)) as connection:
         while not supervisor.stopping:
             with suppress(redis.RedisError):
                 connection.ping()

@@ -100,36 +100,46 @@ class Supervisor:
     def tend(self, seconds: float) -> None:
         """For that long, or until asked to stop, start again whatever has died."""
         end = time.monotonic() + seconds
-        while not self.stopping and (now := time.monotonic()) < end:
-            for child in self.children.values():
-                if child.pid and child.silent(now):
-                    self._say(f"{child.name} has been silent for {child.patience:g} s. Killing it")
-                    child.send(signal.SIGKILL)
-                    child.beaten = (child.beaten[0], now)
-                if child.process and not child.pid:
-                    self._say(f"{child.name} ended ({_fate(child.process)}). Starting it again")
-                    steady = now - child.started > _STEADY_SECONDS
-                    child.pause = 0 if steady else min(2 * child.pause + 0.25, _LONGEST_PAUSE)
-                    child.process, child.due = None, now + child.pause
-                if not child.process and now >= child.due:
-                    self._start(child)
+        while not self.stopping and time.monotonic() < end:
+            self._revive()
             time.sleep(_TICK)
 
     def stop(self, names: Sequence[str], *, grace: float) -> None:
-        """Let these drain, and kill them after `grace` seconds or at a second request to stop."""
-        children = [self.children[name] for name in names if name in self.children]
-        for child in children:
+        """Let these drain while the rest are tended. Killed after `grace` seconds, or at a second request to stop."""
+        leaving = [self.children.pop(name) for name in names if name in self.children]
+        for child in leaving:
             child.send(signal.SIGTERM)
         end = time.monotonic() + grace
-        while any(child.pid for child in children):
-            if time.monotonic() > end or self._stop_requests > 1:
-                for child in children:
+        while leaving := [child for child in leaving if child.pid]:
+            now = time.monotonic()
+            for child in leaving:
+                if now > end or self._stop_requests > 1 or child.silent(now):
                     child.send(signal.SIGKILL)
+            self._revive()
             time.sleep(_TICK)
+
+    def say(self, line: str) -> None:
+        with suppress(OSError):  # a closed terminal or pipe must not cut a drain short
+            self._say(line)
+
+    def _revive(self) -> None:
+        now = time.monotonic()
+        for child in self.children.values():
+            if child.pid and child.silent(now):
+                self.say(f"{child.name} has been silent for {child.patience:g} s. Killing it")
+                child.send(signal.SIGKILL)
+                child.beaten = (child.beaten[0], now)
+            if child.process and not child.pid:
+                self.say(f"{child.name} ended ({_fate(child.process)}). Starting it again")
+                steady = now - child.started > _STEADY_SECONDS
+                child.pause = 0 if steady else min(2 * child.pause + 0.25, _LONGEST_PAUSE)
+                child.process, child.due = None, now + child.pause
+            if not child.process and now >= child.due:
+                self._start(child)
 
     def _start(self, child: Child) -> None:
         child.start()
-        self._say(f"Started {child.name}, pid {child.process and child.process.pid}")
+        self.say(f"Started {child.name}, pid {child.process and child.process.pid}")
 
     def _request_stop(self, *_: object) -> None:
         self._stop_requests += 1

@@ -65,8 +65,16 @@ def skew_clocks(arena):
     until(lambda: sum(abs(report["clock"]) > 3000 for report in arena.reports()) == 3)
 
 
-def fail_over(arena):
-    arena.replicated.fail_over()
+def kill_master(arena):
+    arena.replicated.fail_over(signal.SIGKILL)
+    arena.replicated.rejoin()
+
+
+def freeze_master(arena):
+    """It wakes after the failover, and for a while takes itself for the master still."""
+    arena.replicated.fail_over(signal.SIGSTOP)
+    arena.replicated.replica.process.send_signal(signal.SIGCONT)
+    time.sleep(3)
     arena.replicated.rejoin()
 
 
@@ -83,4 +91,4 @@ ONE_REDIS = {
     "drop provider connections": lambda arena: arena.to_provider.drop(),
     "silence provider connections": silence_provider,
 }
-SENTINEL = {"fail over": fail_over}
+SENTINEL = {"kill the master": kill_master, "freeze the master": freeze_master}

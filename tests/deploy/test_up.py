@@ -1,4 +1,3 @@
-import os
 import signal
 import socket
 import stat
@@ -99,6 +98,7 @@ def test_a_stop_finishes_what_has_started_and_a_start_carries_on(fleet, provider
     processes = fleet.processes()
     fleet.process.send_signal(signal.SIGINT)
     until(lambda: not fleet.ready())
+    fleet.kill("store")  # which the drain needs, and so must bring back
     hold.set()
     assert fleet.process.wait(60) == 0
     assert not any(map(running, processes))
@@ -180,8 +180,11 @@ def test_what_stops_it_starting_is_named(fleet, tmp_path):
     assert "The embedded server did not start" in refusal("--data", tmp_path / "c")
 
 
-def test_a_long_data_path_and_no_server_on_path_are_no_obstacle(provider):
-    fleet = Fleet(one_model(provider), env={"PATH": os.devnull})
+def test_a_long_data_path_and_an_old_redis_on_path_are_no_obstacle(provider, tmp_path):
+    old = tmp_path / "redis-server"
+    old.write_text("#!/bin/sh\necho Redis server v=6.0.16")
+    old.chmod(0o755)
+    fleet = Fleet(one_model(provider), env={"PATH": str(tmp_path)})
     data = fleet.folder / ("deep é " * 20).strip()
     fleet.env["MODELFLEET_DATA"] = str(data)
     with fleet:

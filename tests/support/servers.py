@@ -120,14 +120,16 @@ class Replicated:
     def in_step(self):
         return self.master.client.info("replication").get("slave0", {}).get("state") == "online"
 
-    def fail_over(self):
-        """Kill the master, and wait for Sentinel to promote the replica. `rejoin` brings the old master back."""
+    def fail_over(self, harm):
+        """Send the master a signal, and wait for Sentinel to promote the replica."""
         until(self._replica_known)
-        self.master.kill()
+        self.master.process.send_signal(harm)
         self.master, self.replica = self.replica, self.master
         until(lambda: self.sentinel.client.sentinel_master("fleet", return_responses=True)["port"] == self.master.port)
 
     def rejoin(self):
+        """Restart the old master as a replica, which is quicker than leaving that to Sentinel."""
+        self.replica.kill()
         self.replica.options["replicaof"] = f"127.0.0.1 {self.master.port}"
         self.replica.start()
         until(self.in_step)

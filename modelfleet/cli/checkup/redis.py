@@ -50,8 +50,6 @@ def _durability(config: dict[str, Any] | None) -> Iterator[Finding]:
 
 
 def _condition(info: dict[str, Any]) -> Iterator[Finding]:
-    if int(str(info["redis_version"]).partition(".")[0]) < 7:
-        yield Finding("redis", "fault", f"Redis {info['redis_version']} is too old", "Use Redis 7 or later, or Valkey")
     if info.get("cluster_enabled"):
         yield Finding("redis", "fault", "Celery cannot use Redis Cluster", "Use one server, or Sentinel")
     if info["role"] != "master":
