@@ -34,6 +34,7 @@ from modelfleet.domain.errors import FleetError
 from modelfleet.store.batches import Batches
 from modelfleet.store.secrets import admin_key
 from modelfleet.telemetry import logs, tracing
+from modelfleet.workers.descriptors import raise_descriptor_limit
 
 # The busiest first.
 _AREAS = (answers, jobs, discovery, files, batches, explanations, artifacts, approvals, status_page, metrics, openapi)
@@ -73,11 +74,13 @@ def serve(site: Site, host: str, port: int) -> None:
     """Blocks until SIGTERM or Ctrl-C, and then lets the callers on the line finish."""
     logs.configure("front")
     tracing.configure("front")
+    raise_descriptor_limit()
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=_PENDING_CONNECTIONS)
     except OSError as error:
-        message = f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port"
+        reason = str(error.strerror).partition(" (")[0]
+        message = f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port"
         raise FleetError("invalid_config", message) from None
     with listener:
         uvloop.run(_serve(site, listener))

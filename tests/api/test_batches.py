@@ -1,16 +1,21 @@
 """Files and batches with the official client, and `modelfleet run`, through a real fleet."""
 
 import json
+import os
+import signal
 import threading
 from collections import Counter
 
 import openai
 import pytest
 
+from modelfleet.client.batches.inputs import Input
 from modelfleet.client.batches.running import WINDOW_LINES
 from modelfleet.testing import Fault
+from tests.support.docs import examples
 from tests.support.fleet import until
 from tests.support.requests import batch_line, code_of, ended_batch, outputs_in, start_batch, text_in
+from tests.support.servers import free_port
 
 
 def numbered_lines(count, route="cloud"):
@@ -136,6 +141,40 @@ def test_run_answers_in_order_and_again_sends_only_what_is_new(fleet, provider, 
         "echo third, and last",
     ]
     assert text_in(outputs_in((tmp_path / "out.jsonl.earlier").read_text())["a"]) == "echo first"
+
+
+def test_the_examples_in_the_docs_run(fleet, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MODELFLEET_API_KEY", fleet.api_key)
+    lines = "".join(examples("docs/batches.md", "json"))
+    (tmp_path / "requests.jsonl").write_text(lines.splitlines()[0].replace('"support"', '"cloud"'))
+    for code in (*examples("docs/http.md", "python"), *examples("docs/batches.md", "python")):
+        exec(code.replace("http://127.0.0.1:8750", fleet.url).replace('"support"', '"cloud"'), {})
+    assert capsys.readouterr().out.count("echo Where is my order?") == 3
+
+    for language, name in (("json", "in.jsonl"), ("csv", "in.csv")):
+        for text in examples("docs/batches.md", language):
+            (tmp_path / name).write_text(text)
+            assert [line.fault for line in Input(tmp_path / name, "support").lines() if line.fault] == []
+
+
+def test_a_second_front_takes_over_a_batch(fleet, provider, client_of):
+    hold = provider.model("cloud", reply=lambda request: f"echo {request.prompt}", hold=threading.Event()).hold
+    port = free_port()
+    second = fleet.spawn("serve", "--port", port)
+    until(lambda: f'"port": {port}' in fleet.logs())
+    first = fleet.kill("serve", signal.SIGSTOP)
+    try:
+        client = client_of(fleet.api_key).with_options(base_url=f"http://127.0.0.1:{port}/v1")
+        batch = start_batch(client, numbered_lines(20))
+        until(lambda: len(provider.requests) == 20)
+        second.kill()
+    finally:
+        os.kill(first, signal.SIGCONT)
+    hold.set()
+    client = client_of(fleet.api_key)
+    assert all_answered(outputs_in(client.files.content(ended_batch(client, batch).output_file_id).text), 20)
+    assert len(provider.requests) == 20
 
 
 def test_batches_survive_a_restart_of_everything_and_pay_once(fleet, gpt, provider, tmp_path):

@@ -94,7 +94,7 @@ def test_a_device_job_is_neither_taken_nor_shown_through_a_proxy(http):
     assert code_of(http.post("/v1/jobs", json=body, headers=proxied)) == (403, "permission_denied")
     job = submit(http, body)
     assert http.get(f"/v1/jobs/{job}?wait=50").json()["state"] == "succeeded"
-    for tail in ("", "/stream"):
+    for tail in ("", "/stream", "/nodes/any"):
         assert code_of(http.get(f"/v1/jobs/{job}{tail}", headers=proxied)) == (403, "permission_denied")
 
 
