@@ -13,7 +13,8 @@ from modelfleet.probes.energy import MILLIJOULES, Counter
 
 # Hardware slowdown, both thermal slowdowns and the power brake. A power cap or an idle clock is no trouble.
 _DISTRESS = 0xE8
-_ENERGY_STEP = 0.05  # seconds: the counter moves no faster, so a busy worker need not ask each time
+# Seconds. The counter moves ten times a second and takes 3 ms to read, so a busy worker does not ask each time.
+_ENERGY_STEP = 0.1
 
 
 def _ask(function: Callable[..., Any], *arguments: object) -> Any:
@@ -28,7 +29,7 @@ class NvidiaProbe:
         return [gpu.read(name) for name, gpu in self._gpus.items()]
 
     def energy(self, device: str) -> float:
-        return self._gpus[device].energy(max_age=_ENERGY_STEP)
+        return self._gpus[device].energy(max_age=_ENERGY_STEP * len(self._gpus))
 
     @functools.cached_property
     def _gpus(self) -> dict[str, "_Gpu"]:

@@ -70,9 +70,7 @@ class Offers:
         return offer.revision if offer else None
 
     @contextlib.asynccontextmanager
-    async def running(
-        self, name: str, *, purpose: Purpose, prompt_bytes: int, timeout: float = 60
-    ) -> AsyncIterator[Run]:
+    async def running(self, name: str, *, purpose: Purpose, prompt_bytes: int, timeout: float) -> AsyncIterator[Run]:
         """Goes round the call to a model. Entering may wait, and raises as `Hosted.running` does."""
         if self._runtime == "cloud":
             yield Run()

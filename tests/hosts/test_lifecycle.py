@@ -1,5 +1,6 @@
 """A model's way through qualification, activation, changed weights and degradation, in a real fleet."""
 
+import itertools
 import json
 import re
 
@@ -60,6 +61,8 @@ MODELS = {
     "huge": "",
     "short": "",
     "canary": "",
+    "bulky": "concurrency = 2",
+    "hefty": "concurrency = 2",
 }
 KNOWN = {example.body["messages"][0]["content"]: example.expected for example in suite("fast")}
 
@@ -83,6 +86,8 @@ def provider():
         provider.model("slow", first_token=0.5)
         provider.model("forwarded", remote_host="https://ollama.example")
         provider.model("canary", reply="tweet")
+        for name in ("bulky", "hefty"):
+            provider.model(name, size=8 * GIB, loaded=False, first_token=0.02)
         provider.model("huge", size=100 * GIB, loaded=False)
         provider.model("short", context=3000)
         yield provider
@@ -188,6 +193,14 @@ def test_a_canary_sees_traffic_and_callers_never_see_it(fleet, provider):
         return provider.calls("canary")
 
     assert until(shadowed, every=0.5)[0].prompt == "Is it so?"
+
+
+def test_two_models_that_do_not_fit_together_take_long_turns(fleet, provider):
+    client = fleet.client()
+    for job in [client.submit(route, "hi") for route in ["bulky", "hefty"] * 20]:
+        job.result(60)
+    calls = sorted(provider.calls("bulky") + provider.calls("hefty"), key=lambda call: call.started)
+    assert sum(one.model != other.model for one, other in itertools.pairwise(calls)) <= 8
 
 
 def test_the_context_on_offer_grows_with_the_prompts(fleet):

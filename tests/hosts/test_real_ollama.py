@@ -16,25 +16,15 @@ options.fields.options.num_thread = 1
 
 def test_the_report_on_a_tiny_model_is_honest(ollama):
     with Fleet(CONFIG.format(url=ollama.url, model=SMALL)) as fleet:
-        sums = "".join(f"What is {n} times {n + 14}?,{n * (n + 14)}\n" for n in range(37, 45))
-        (fleet.folder / "sums.csv").write_text(f"prompt,expected\n{sums}")
-        fleet.cli(
-            "certify",
-            "tiny",
-            "--role=reasoning",
-            "--examples=sums.csv",
-            r"--answer=\d+",
-            "--max-output=32",
-            timeout=280,
-        )
+        fleet.cli("certify", "tiny", "--max-output=48", timeout=280)
         entry = fleet.json("models", "tiny")
     record, (host,), findings = entry["record"], entry["hosts"], entry["certificate"]["findings"]
     assert (record["family"], record["format"], record["quantisation"]) == ("llama", "gguf", "Q8_0")
     assert host["accelerator"] == "cpu" and host["offer"]["attested"]
-    general, reasoning = host["qualifications"]
+    fast, general = host["qualifications"]
     assert general["exclusion"] is None and 256 < host["offer"]["context"] <= host["offer"]["reach"]
-    score = reasoning["qualification"]["score"]
-    assert reasoning["exclusion"] in ("qualification_rejected", "qualification_inconclusive") and score["right"] <= 2
+    score = fast["qualification"]["score"]
+    assert fast["exclusion"] == "qualification_rejected" and score["high"] < 0.6
     assert min(score["first_token"], score["throughput"], score["memory"]) > 0
     assert [findings[check]["result"] for check in ("format", "load", "hash")] == ["passed", "passed", "unknown"]
     assert not entry["certificate"]["recommended"]

@@ -34,7 +34,7 @@ async def command(
         examples = own or suite(role_for(pair[0], role))
         runs = [await graded(bench, examples) for bench in pair]  # in turn, so that neither slows the other
     confidence = pair[0].settings.qualification.confidence
-    found = compare(*runs, confidence=confidence)
+    found = compare(runs[0], runs[1], confidence)
     better = None if found.better is None else models[found.better]
     if as_json:
         scores = {
