@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hmac
 import ipaddress
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,11 @@ from modelfleet.store.batches import Batches
 from modelfleet.telemetry import logs
 
 Access: TypeAlias = Literal["anyone", "key", "administrator"]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Call(Request):
     @property
     def remote(self) -> bool:
         """Whether the caller may be on another machine. One who comes through a proxy may be."""
-        if self.client is None or not ipaddress.ip_address(self.client.host).is_loopback:
+        if self.client is None or not _is_loopback(self.client.host):
             return True
         return any(
             name in (b"forwarded", b"x-forwarded-for", b"x-real-ip", b"via") for name, _ in self.scope["headers"]
