@@ -177,6 +177,11 @@ def test_what_stops_it_starting_is_named(fleet, tmp_path):
     damaged = tmp_path / "c" / "store" / "appendonlydir"
     damaged.mkdir(parents=True)
     (damaged / "appendonly.aof.manifest").write_text("nonsense\n")
+    assert "whose keys are not in" in refusal("--data", tmp_path / "c")
+    assert "whose keys are not in" in refusal(
+        "--data", tmp_path / "d", "--redis", f"unix://{embedded_socket(fleet.site)}"
+    )
+    fleet.cli("keys", "init", "--data", tmp_path / "c")
     assert "The embedded server did not start" in refusal("--data", tmp_path / "c")
 
 

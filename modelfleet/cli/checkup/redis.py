@@ -50,8 +50,6 @@ def _durability(config: dict[str, Any] | None) -> Iterator[Finding]:
 
 
 def _condition(info: dict[str, Any]) -> Iterator[Finding]:
-    if info.get("cluster_enabled"):
-        yield Finding("redis", "fault", "Celery cannot use Redis Cluster", "Use one server, or Sentinel")
     if info["role"] != "master":
         yield Finding("redis", "fault", "This server is a replica", "Point --redis at the master, or at Sentinel")
     if info.get("aof_last_write_status", "ok") != "ok":
