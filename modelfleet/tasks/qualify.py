@@ -1,11 +1,14 @@
 """Qualifying a model for a role, and comparing two. Neither activates anything."""
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 
 from modelfleet.registry import suites
+from modelfleet.registry.evidence import LIFETIME
 from modelfleet.registry.grading import VALIDATOR, Example
 from modelfleet.registry.qualification import (
     Qualification,
@@ -16,6 +19,8 @@ from modelfleet.registry.qualification import (
 )
 from modelfleet.store import registry
 from modelfleet.tasks.bench import Bench, Graded
+
+_ROUTER_LAG = 0.6  # seconds: a little more than a router keeps its evidence
 
 
 class Comparison(Struct, frozen=True):
@@ -40,7 +45,22 @@ async def record(bench: Bench, role: str, own: Sequence[Example] | None, graded:
     if kept:
         # A provider's message may quote an example, so the detail is shown and not stored.
         await registry.save_qualification(store, bench.host, bench.name, role, json.encode(result))
+        await _taken_up(bench, result)
     return replace(result, detail=graded.detail), kept
+
+
+async def _taken_up(bench: Bench, result: Qualification) -> None:
+    """Wait until the host offers the result and routers have seen that, so that the very next job is routed by it."""
+    role, quality = result.category, result.score.quality if result.score else None
+    passed = result.verdict == "qualified"
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(LIFETIME):
+            while True:
+                offer = (await bench.current()).offer
+                if (offer.quality.get(role) == quality) if passed else (role in offer.unqualified):
+                    break
+                await asyncio.sleep(0.1)
+    await asyncio.sleep(_ROUTER_LAG)
 
 
 def compare(first: Graded, second: Graded, confidence: float) -> Comparison:
