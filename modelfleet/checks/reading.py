@@ -8,7 +8,8 @@ import msgspec
 from modelfleet.context.finding import plain
 
 _FENCED = re.compile(r"```(?:json|JSON)?\n(.*)```", re.DOTALL)
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "*`")
+_EMPHASIS = re.compile(r"(?<![\w*)])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w*(])")  # but not the stars of 2*3
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "`")
 
 
 def unfenced(text: str) -> str:
@@ -30,7 +31,8 @@ def as_text(value: object) -> str:
 
 def normal(text: str) -> str:
     """Alike for texts that differ only in letter case, spacing, emphasis, quotation marks or a final stop."""
-    return " ".join(plain(text).translate(_TYPOGRAPHY).casefold().split()).strip("\"' ").rstrip(".!,;\"' ")
+    words = _EMPHASIS.sub("", plain(text)).translate(_TYPOGRAPHY).casefold().split()
+    return " ".join(words).strip("\"' ").rstrip(".!,;\"' ")
 
 
 def answer_in(text: str, pattern: str | None) -> str | None:

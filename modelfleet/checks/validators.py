@@ -7,7 +7,7 @@ import msgspec
 from modelfleet.checks.functions import refusal_by
 from modelfleet.checks.reading import answer_in, clipped, json_in, normal, unfenced
 from modelfleet.config.checks import Validation
-from modelfleet.config.schemas import compile_schema
+from modelfleet.config.schemas import compile_schema, explicable
 from modelfleet.context.finding import first_found, plain, strings_in
 from modelfleet.domain.jobs import Json
 
@@ -67,13 +67,16 @@ def _schema_fault(schema: object, text: str) -> str | None:
     if value is msgspec.UNSET:
         return "is not JSON"
     try:
-        compile_schema(schema).validate(value)
+        if (validator := compile_schema(schema)).is_valid(value):
+            return None
+        if explicable(schema):
+            validator.validate(value)
     except ValidationError as error:
         place = "".join(f"/{step}" for step in error.instance_path) or "/"
         return f"does not fit the schema at {clipped(place)}: {clipped(error.message)}"
     except ValueError:
         return "could not be held against the schema"
-    return None
+    return "does not fit the schema"
 
 
 def _tool_faults(calls: list[Json] | tuple[()], request: Json) -> Iterator[str]:

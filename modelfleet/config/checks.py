@@ -57,7 +57,7 @@ class JobValidation(Validation):
         return _linear(pattern).isinstance_python(text)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=128)
 def _linear(pattern: str) -> SchemaValidator:
     return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from modelfleet.config.base import Name, Pattern, Section
 from modelfleet.domain.privacy import Classification
@@ -16,6 +16,14 @@ _MARKER_BYTES = 40
 _WRAPPER_BYTES = 450
 
 
+def _region(code: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if code.upper() not in SUPPORTED_REGIONS:
+        raise ValueError(f'{code[:20]!r} is not a country\'s ISO code, such as "GB" or "PL"')
+    return code.upper()
+
+
 class Document(Section):
     # A name stands inside citations, so it holds none of their punctuation.
     name: Annotated[Text, StringConstraints(pattern=r'^[^\[\]<>"§#\x00-\x1f]{1,100}$')]
@@ -26,11 +34,11 @@ class Document(Section):
 class Finder(Section):
     """What to look for in a text."""
 
-    words: Several[Text] = ()  # whole words or phrases, in any letter case
-    patterns: Several[Pattern] = ()
+    words: Several[Text] = Field((), max_length=10_000)  # whole words or phrases, in any letter case
+    patterns: Several[Pattern] = Field((), max_length=64)
     detect: Several[Detector] = ()
     # Where phone numbers without a country code are taken to be.
-    regions: Several[Annotated[str, StringConstraints(pattern=r"^[A-Z]{2}$")]] = Field(("US",), min_length=1)
+    regions: Several[Annotated[str, AfterValidator(_region)]] = Field(("US",), min_length=1, max_length=16)
 
     @model_validator(mode="after")
     def _finds_something(self) -> Self:

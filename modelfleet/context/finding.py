@@ -65,8 +65,9 @@ def _spans(finder: Finder, text: str) -> Iterator[tuple[int, int, str]]:
 
 @functools.lru_cache(maxsize=256)
 def _any_of(words: tuple[str, ...]) -> re.Pattern[str]:
-    """Also inside host names and identifiers ("acme-db", "acme_prod2"), and across a line break."""
+    """Also inside host names and identifiers ("acme-db", "acme_prod2", "myAcmeApi"), and across a line break."""
     spelt = (r"[\s_-]*".join(map(re.escape, plain(word).split())) for word in sorted(words, key=len, reverse=True))
     # Scripts without spaces have no word edges, so only letters that come before U+0E00 continue a word.
     letter = r"[^\W\d_\u0e00-\U0010ffff]"
-    return re.compile(rf"(?<!{letter})(?:{'|'.join(spelt)})(?!{letter})", re.IGNORECASE)
+    hump = "(?-i:(?<=[a-z])(?=[A-Z]))"
+    return re.compile(rf"(?:(?<!{letter})|{hump})(?:{'|'.join(spelt)})(?:(?!{letter})|{hump})", re.IGNORECASE)

@@ -12,6 +12,8 @@ from modelfleet.context.finding import redact
 from modelfleet.context.sections import Section, named, split, with_subsections
 from modelfleet.domain.errors import FleetError
 
+_GAP = "\n\x00\n"
+
 
 class View(Struct, frozen=True):
     documents: dict[str, Sequence[Section]]
@@ -56,8 +58,8 @@ def _same(name: str, other: str) -> bool:
 def _released(route: RouteSettings, options: JobOptions, rule: str) -> View:
     release = route.releases[rule]
     name, sections = _part(release, options)
-    # Redacted as one text, so that a find is caught across sections and keeps its placeholder throughout.
-    pieces = redact(release.redact, "\x00".join(s.text.replace("\x00", "") for s in sections)).split("\x00")
+    # Redacted as one text, so that a find keeps its placeholder throughout.
+    pieces = redact(release.redact, _GAP.join(s.text.replace("\x00", "") for s in sections)).split(_GAP)
     text = "\n\n".join(pieces)
     if len(pieces) != len(sections):
         raise _withheld(release, "a redaction runs from one section into the next")

@@ -42,6 +42,19 @@ def test_one_answer_on_conflicting_claims_is_no_agreement():
     assert (trigger, report(artifact)["topics"][0]["status"]) == ("uncertain", "conflict")
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "status"),
+    [
+        ("**Yes**.", "*yes*", "agreed"),
+        ("2*3", "23", "unresolved"),
+        ("-5", "5", "unresolved"),
+        ("1.5", "15", "unresolved"),
+    ],
+)
+def test_only_the_way_of_writing_is_overlooked(one, other, status):
+    assert report(panel().conclude("aggregate", answer(one, "first"), answer(other, "second"))[1])["status"] == status
+
+
 def test_validators_set_opinions_aside_before_any_arbiter():
     opinions = opinion("first", "Sign", cites="msa §9"), opinion("second", "Refuse"), opinion("third", "Perhaps")
     case = panel(validate={"labels": ["sign", "refuse"]})

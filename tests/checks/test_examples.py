@@ -37,3 +37,10 @@ def test_consultant():
     assert "two gateways and one queue" in received
     for secret in ("nordwind", "kestrel", "2.4 million", "orders-db", "10.20.0.7", "dba@", "horse", "what must we"):
         assert secret not in received.lower()
+
+
+def test_vision():
+    printed = run("vision")
+    assert re.findall(r"\((\d+) of 500\)", printed) == ["499", "387"]
+    assert "sharp is better, at 95% confidence. Neither model was activated." in printed
+    assert len(re.findall(r"^(?:sharp|blurry) +local .* - *$", printed, re.MULTILINE)) == 2

@@ -173,6 +173,8 @@ def test_a_job_can_forbid_a_release(fleet, options):
 
 
 def test_a_part_that_cannot_be_released_does_not_sink_the_rest(fleet):
-    result = fleet.python.submit("released", "Well?", documents=[document(name="other")]).result(30)
-    (failed,) = result.response["fleet"]["consultation"]["failed"]
+    job = fleet.python.submit("released", "Well?", documents=[document(name="other")])
+    job.wait(60, approval=True)
+    fleet.api.post(f"/v1/approvals/{job.id}/approve").raise_for_status()
+    (failed,) = job.result(60).response["fleet"]["consultation"]["failed"]
     assert failed == {"model": "outside", "reasons": ["msa#0 was not released: the job has no such document."]}

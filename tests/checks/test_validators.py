@@ -179,6 +179,7 @@ def test_unknown_confidence_is_not_enough(confidence, trigger):
         ({"validate": {"schema": {"type": "strng"}}}, {}, "validate.schema: not a JSON schema"),
         ({"validate": {"lables": ["a"]}}, {}, "Did you mean 'labels'"),
         ({"validate": {"review": "small"}}, {}, "would review its own answers"),
+        ({"validate": {"forbid": {"detect": "phone", "regions": "UK"}}}, {}, "ISO code"),
         ({"validate": {"forbid": {}}}, {}, "give `words`"),
         ({"scopes": {"smal": "msa"}}, {}, "Did you mean 'small'"),
         ({"consult": {"models": ["a", "b"], "arbiter": "a"}}, {}, "its own answer"),
@@ -201,6 +202,15 @@ def test_a_schema_fetches_nothing():
     with Provider() as server, pytest.raises(FleetError, match="not a JSON schema"):
         Case({}, {"validate": {"schema": {"$ref": f"{server.url}/schema"}}})
     assert server.connections == 0
+
+
+def test_a_schema_with_countless_paths_is_checked_without_walking_them():
+    steps = {f"s{n}": {"anyOf": [{"$ref": f"#/$defs/s{n + 1}"}] * 2} for n in range(40)} | {"s40": SCHEMA}
+    case = Case({}, {"validate": {"schema": {"$defs": steps, "$ref": "#/$defs/s0"}}})
+    assert case.reasons(answer({"n": 1})) == ""
+    assert case.reasons(answer({})).endswith("it does not fit the schema")
+    plain = Case({}, {"validate": {"schema": {"$defs": {"s": SCHEMA}, "items": {"$ref": "#/$defs/s"}}}})
+    assert 'at /0: "n" is a required property' in plain.reasons(answer([{}]))
 
 
 def test_a_jobs_pattern_cannot_backtrack():

@@ -90,6 +90,7 @@ def test_each_find_is_redacted_whole(found, kind):
         ("APPLICATION of the token rule in std::vector", None),
         ("12 4111 1111 1111 1111 0527", "12 [CARD 1] 0527"),
         ("本社は東京です", "本社は[NAME 1]です"),
+        ("myAcmeCorpApi", "my[NAME 1]Api"),
         ("db.acme_corp2.internal", "db.[NAME 1]2.internal"),
     ],
 )
@@ -97,8 +98,8 @@ def test_redaction_tells_a_find_from_its_surroundings(text, redacted):
     assert redact(EVERYTHING, text) == (redacted or text)
 
 
-def releasing(text=DESIGN, part="design#Outline", classification="confidential", **route):
-    redacting = {"words": "Acme", "detect": "email"}
+def releasing(text=DESIGN, part="design#Outline", classification="confidential", redacting=None, **route):
+    redacting = redacting or {"words": "Acme", "detect": "email"}
     release = {"part": part, "redact": redacting, "question": "Is it sound?", "classification": "public"}
     consult = {"models": ["small", "outside"], "releases": {"outside": "outline"}}
     documents = [document(), document(text, "design", classification)]
@@ -107,7 +108,7 @@ def releasing(text=DESIGN, part="design#Outline", classification="confidential",
 
 def test_an_outside_model_is_sent_the_redacted_part_and_nothing_of_the_request():
     sent = releasing().request(model="outside", release="outline")
-    assert set(sent) == {"model", "messages"}
+    assert set(sent) == {"model", "messages", "response_format"}
     assert sent["messages"][1:] == [{"role": "user", "content": "Is it sound?"}]
     part = "[§2] # Outline\n[NAME 1]-db feeds a queue, see [EMAIL 2].\n\n[§3] ## Cache\n[NAME 1] caches."
     assert sent["messages"][0]["content"].endswith(f'<document name="design">\n{part}\n</document>')
@@ -128,6 +129,11 @@ def test_an_outside_model_is_sent_the_redacted_part_and_nothing_of_the_request()
 def test_in_doubt_nothing_is_released(changes, reason):
     with pytest.raises(FleetError, match=reason):
         releasing(**changes).request(model="outside", release="outline")
+
+
+def test_a_pattern_for_a_line_works_at_the_edges_of_a_section():
+    case = releasing("1. Eve wrote it\n1.1 Bob did not", "design#1", redacting={"patterns": r"(?m)^1\.1 .*$|Eve.*"})
+    assert "[§1] 1. [TERM 1]\n\n[§1.1] [TERM 2]\n" in case.request(model="outside")["messages"][0]["content"]
 
 
 def test_a_node_whose_release_rule_is_gone_is_sent_nothing():

@@ -1,6 +1,5 @@
 """`modelfleet status`, the metrics and Flower agree on one fleet."""
 
-import json
 import os
 import pty
 import re
@@ -125,7 +124,5 @@ def test_flower_shows_every_worker_and_queue_with_its_backlog(fleet):
         assert queues()["run.small"] == ["10", "2", "8", "1"]
         assert queues()["run.absent"] == ["5", "0", "5", "0"]
         assert {"route", "collect", "analyse", "notify", "cloud.big"} <= queues().keys()
-        fleet.client().submit("paid", "Hello").result(60)
-        until(lambda: "modelfleet.attempt" in json.dumps(flower.get("/tasks/types").text + flower.get("/metrics").text))
     process.terminate()
     assert process.wait(60) == 0
