@@ -66,7 +66,7 @@ def measure(fleet, store):
     """At rest, once the round's jobs have expired: what is left then is what would pile up."""
     until(lambda: not store.keys("mf:job:*"), timeout=120, every=0.5)
     memory = {f"{role} MB": psutil.Process(fleet.pid(role)).memory_info().rss / 1e6 for role in ROLES}
-    return memory | {"Redis keys": store.dbsize()}
+    return memory | {"Redis keys": len(store.keys())}  # DBSIZE would count those that have expired
 
 
 def main(jobs):

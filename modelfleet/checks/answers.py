@@ -27,6 +27,11 @@ class Examiner(Struct, frozen=True):
     def checks_citations(self) -> bool:
         return any(validation.citations for validation in self.route.validations(self.options))
 
+    @property
+    def expects_json(self) -> bool:
+        schemas = (validation.json_schema is not None for validation in self.route.validations(self.options))
+        return bool(self.content.body.get("response_format")) or any(schemas)
+
     def faults(self, message: Json, evidence: Evidence | None) -> list[str]:
         validations = self.route.validations(self.options)
         found = [fault for one in validations for fault in faults(one, message, self.content.body, self.route.answer)]

@@ -1,7 +1,7 @@
 """The outcome of each node that judges answers."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from modelfleet.domain.plans import Artifact, Node, Proposal, Trigger
 
 Conclusion = tuple[Trigger, Artifact]
 _MOST_REASONS = 10
+_TOKENS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 def conclude(
@@ -112,7 +113,15 @@ def _aggregate(node: Node, examiner: Examiner, inputs: Sequence[Artifact]) -> Co
         return "invalid" if opinions else "unavailable", Artifact(reasons=listed)
     report = consultation.aggregate(sound, failed, examiner.route.answer)
     arbitrable = report["status"] == "unresolved" and any("uncertain" in edge.triggers for edge in node.edges)
-    return "uncertain" if arbitrable else "ok", _consulted(report, proposals[sound[0].model])
+    like = proposals[sound[0].model].response | {"usage": _total_usage(proposals.values())}
+    return "uncertain" if arbitrable else "ok", _consulted(report, like)
+
+
+def _total_usage(proposals: Iterable[Proposal]) -> Json | None:
+    usages = [proposal.response.get("usage") or {} for proposal in proposals]
+    if not all(isinstance(usage.get(name), int) for usage in usages for name in _TOKENS):
+        return None
+    return {name: sum(usage[name] for usage in usages) for name in _TOKENS}
 
 
 def _arbitrate(examiner: Examiner, aggregate: Proposal, reply: Artifact | None) -> Artifact:
@@ -120,13 +129,13 @@ def _arbitrate(examiner: Examiner, aggregate: Proposal, reply: Artifact | None) 
     report = consultation.arbitrated(aggregate.response["fleet"]["consultation"], arbiter, reply)
     if examiner.forbids(report["arbiter"]["reason"]):
         report["arbiter"]["reason"] = "Withheld: it holds something that is forbidden."
-    return _consulted(report, aggregate)
+    return _consulted(report, aggregate.response)
 
 
-def _consulted(report: Json, like: Proposal) -> Artifact:
+def _consulted(report: Json, like: Json) -> Artifact:
     text, model = consultation.served(report)
     choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
-    kept = {name: like.response[name] for name in ("id", "object", "created", "usage") if name in like.response}
+    kept = {name: like[name] for name in ("id", "object", "created", "usage") if name in like}
     response = kept | {"model": model or "unresolved", "choices": [choice], "fleet": {"consultation": report}}
     return Artifact(Proposal(response), model)
 

@@ -22,11 +22,11 @@ class Opinion(Struct, frozen=True):
 
 
 def read_opinion(examiner: Examiner, model: str, proposal: Proposal) -> Opinion:
-    """A consultant that ignores the form asked for has still answered, with no claims."""
+    """Prose, or JSON that the caller asked for, is an answer with no claims. Any other stray JSON is no answer."""
     text = text_of(proposal.response)
     given = json_in(text)
     if not isinstance(given, dict) or "answer" not in given:
-        given = {"answer": text}
+        given = {"answer": text if examiner.expects_json or not isinstance(given, dict) else None}
     answer = "" if given["answer"] is None else as_text(given["answer"]).strip()
     sources = examiner.sources(model)
     claims = [_claim(claim, sources) for claim in _items(given, "claims")]

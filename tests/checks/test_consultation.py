@@ -55,6 +55,12 @@ def test_only_the_way_of_writing_is_overlooked(one, other, status):
     assert report(panel().conclude("aggregate", answer(one, "first"), answer(other, "second"))[1])["status"] == status
 
 
+def test_stray_json_is_an_answer_only_where_the_caller_asked_for_json():
+    stray = answer({"title": "Invoice"}, "first")
+    assert "first: it gives no answer" in panel().conclude("aggregate", stray)[1].reasons
+    assert panel(validate={"schema": {"required": ["title"]}}).conclude("aggregate", stray)[0] == "ok"
+
+
 def test_validators_set_opinions_aside_before_any_arbiter():
     opinions = opinion("first", "Sign", cites="msa §9"), opinion("second", "Refuse"), opinion("third", "Perhaps")
     case = panel(validate={"labels": ["sign", "refuse"]})

@@ -135,6 +135,7 @@ def test_consultants_run_side_by_side_with_the_whole_reserved(fleet):
     hold.set()
     assert Decimal(held) == Decimal(explained(fleet, job)["plan"]["dearest_cost"]) == Decimal("0.15")
     assert job.result(60).response["fleet"]["consultation"]["status"] == "agreed"
+    assert job.result().response["usage"]["completion_tokens"] == 3
     assert "judge" not in asked(fleet)
 
 
