@@ -6,6 +6,7 @@ from modelfleet.config.options import JobOptions
 from modelfleet.config.parsing import nearest
 from modelfleet.config.routes import RouteSettings
 from modelfleet.config.schemas import compile_schema
+from modelfleet.context import view_for
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Content, Kind
 
@@ -18,6 +19,8 @@ def admit(kind: Kind, route: RouteSettings, options: JobOptions, content: Conten
         raise _invalid("Documents, validators, triage and consultation apply to chat requests only.")
     if route.consult and (content.body.get("tools") or (content.body.get("n") or 1) != 1):
         raise _invalid("A consultation weighs one written answer from each model, so it takes no `tools` and no `n`.")
+    if options.documents and route.scopes:
+        _admit_documents(route, options)
     if options.validation:
         _admit_own(options.validation.review, options.validation.function, route)
     if any(validation.tools for validation in route.validations(options)):
@@ -26,6 +29,15 @@ def admit(kind: Kind, route: RouteSettings, options: JobOptions, content: Conten
                 compile_schema(schema)
             except ValueError as error:
                 raise _invalid(f"The parameters of tool {name[:100]!r}: {error}") from None
+
+
+def _admit_documents(route: RouteSettings, options: JobOptions) -> None:
+    """A misnamed document would otherwise get an answer from models that never saw it."""
+    released = route.consult.releases if route.consult else {}
+    leading = [model for model in (route.consult.models if route.consult else [route.primary]) if model not in released]
+    if leading and not any(view_for(route, options, "answer", model).documents for model in leading):
+        parts = ", ".join(part for model in leading for part in route.parts_for("answer", model) or ())
+        raise _invalid(f"fleet.documents: this route's models are sent only {parts}, and the job has no such part.")
 
 
 def _admit_own(reviewer: str | None, function: str | None, route: RouteSettings) -> None:

@@ -188,6 +188,7 @@ def test_unknown_confidence_is_not_enough(confidence, trigger):
         ({}, {"validate": {"function": "odd"}}, "no validator named 'odd'"),
         ({}, {"validate": {"pattern": r"(a)\1"}}, "refer back"),
         ({}, {"validate": {"review": "big"}}, "cannot review on this route"),
+        ({"scopes": {"small": "nda"}}, {"documents": [document()]}, "sent only nda, and the job has no such part"),
         ({}, {"documents": [{"name": "a", "text": "b"}]}, "documents.0.classification: missing"),
         ({}, {"documents": [document(), document(name="MSA")]}, "the same name"),
     ],
