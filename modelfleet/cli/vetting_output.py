@@ -16,7 +16,7 @@ def print_reports(reports: list[RouteReport]) -> None:
         if isinstance(value, dict) and name != "troubles":
             return {key: plain(item, key) for key, item in value.items()}
         if name == "savings" and isinstance(value, list):
-            return [{"hour": hour, "saved": format_money(saved)} for hour, saved in value]
+            return [{"since": since, "saved": format_money(saved)} for since, saved in value]
         if isinstance(value, list):
             return [plain(item) for item in value]
         return format_money(value) if name in _MONEY and isinstance(value, int) else value
@@ -44,6 +44,8 @@ def print_report(report: RouteReport, *, every_way: bool = False, canaries: tupl
         f"Divergence over the route: about {report.divergence:.1%}, and at most {report.bound:.1%} with 95% "
         f"confidence. The tolerance is {report.tolerance:.1%}."
     )
+    if report.bound > report.tolerance:
+        console.print("The mix of classes has just shifted, so the plan draws on what earlier jobs left unused.")
     if report.rollback is not None or any(each.state == "pinned" and each.way for each in report.classes):
         console.print("That is for the plan that vetting would choose. Pins and rollbacks are outside it.")
     whole, saved = (totals.baseline, totals.saved) if priced else (totals.baseline_seconds, totals.saved_seconds)

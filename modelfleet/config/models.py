@@ -58,7 +58,7 @@ class ModelSettings(ModelRecord):
     retention_days: NonNegativeInt | None = None  # how long a cloud provider keeps it
     needs_approval: bool = False
     forward_fields: tuple[str, ...] = ()  # further request fields that a cloud model may be sent
-    options: dict[str, Any] = {}  # the adapter's own settings
+    options: dict[str, Any] = Field(default_factory=dict)  # the adapter's own settings
 
     @model_validator(mode="before")
     @classmethod

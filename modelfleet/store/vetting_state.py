@@ -83,10 +83,11 @@ async def read_state(store: Store, route: str) -> RouteState:
 
 
 async def read_classes(store: Store, route: str, names: Sequence[str] | None = None) -> dict[str, Evidence]:
-    place, classes = key(route, "classes"), {}
+    place = key(route, "classes")
     if names is not None:
         found = await store.call("HMGET", place, *names) if names else []
         return {name: _EVIDENCE.decode(stored) for name, stored in zip(names, found, strict=True) if stored}
+    classes: dict[str, Evidence] = {}
     cursor = None
     while cursor != b"0":
         cursor, flat = await store.call("HSCAN", place, cursor or 0, "COUNT", _PAGE)

@@ -54,7 +54,8 @@ class FleetWitness:
     async def answer(self, model: str) -> Answer | None:
         if self._case.record and (known := answer_in(self._case.record, model)):
             return known
-        content, purpose = self._case.content, "canary" if model in self._route.canaries else "replay"
+        content = self._case.content
+        purpose: Purpose = "canary" if model in self._route.canaries else "replay"
         body = {field: value for field, value in content.body.items() if field not in ("stream", "stream_options")}
         if self._gives_confidence(model):
             record = await self._run(model, body | {"logprobs": True}, content.options, purpose, "confidence")

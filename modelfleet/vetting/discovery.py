@@ -113,7 +113,7 @@ class Discovery:
         parent = self.matcher.match(features)
         explained = features.intersection(wording_of(self.matcher.templates[parent])) if parent else set()
         member = _Member(job, digest, frozenset(features - explained))
-        pool = self._pools[parent] = self._pools.pop(parent, None) or _Pool()
+        pool = self._pools[parent] = self._pools.pop(parent, _Pool())
         if digest in pool.members:
             return parent, None
         self._keep(pool, member)

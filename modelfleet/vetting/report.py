@@ -55,7 +55,7 @@ class RouteReport(Struct, frozen=True):
     divergence: float  # of the certified plan, over the route's jobs
     bound: float
     totals: Totals
-    savings: list[tuple[int, Money]]  # by the start of each hour
+    savings: list[tuple[int, Money]]  # by the start of each period
     classes: list[ClassReport]  # the busiest first
     bans: tuple[tuple[str, str], ...]
     troubles: dict[str, str]  # by model: the code of why it could not be compared last time

@@ -31,7 +31,7 @@ class Simulation:
         self.learner.rebind(settings, bindings_of(settings, route, Catalogue({})), Controls())
         self._route = settings.routes[route].model_copy(update={"mode": "active"})
         self._primary = self._route.primary or ""
-        self._chooser = Chooser(self._route)
+        self.chooser = Chooser(self._route)
         self._clock = 0.0
         self._orders: list[Order] = []
         self._requests: dict[str, tuple[PastRequest, set[str]]] = {}  # each with the models that have been paid for
@@ -48,8 +48,8 @@ class Simulation:
             (sample, self._requests[sample.job][0].prompt if learner.discovery.wants(sample.choice.class_id) else None)
             for sample in samples
         )
-        self._chooser.matcher = learner.discovery.matcher
-        self._chooser.follow(learner.plan(self._clock), learner.state.bindings)
+        self.chooser.matcher = learner.discovery.matcher
+        self.chooser.follow(learner.plan(self._clock), learner.state.bindings)
         while len(self._requests) > REMEMBERED + 2 * len(batch) and batch:
             del self._requests[next(iter(self._requests))]
         return [each[0] if each else None for each in served]
@@ -60,7 +60,7 @@ class Simulation:
 
     async def _serve(self, request: PastRequest) -> tuple[str, Sample] | None:
         self._clock += 1
-        choice = self._chooser.choose(request.id, request.body, request.label, self._clock)
+        choice = self.chooser.choose(request.id, request.body, request.label, self._clock)
         way, model = choice.way, self._primary
         answers = await _answers(request, way.models if way else ())
         if way and len(answers) == len(way.models) and stands(self._route, way, answers):

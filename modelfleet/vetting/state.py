@@ -1,5 +1,7 @@
 """What is stored of a route's vetting, beside each class's evidence."""
 
+from collections import Counter
+
 from msgspec import Struct, field
 
 from modelfleet.domain.money import Money
@@ -19,7 +21,7 @@ class RouteState(Struct):
     mix: Mix = field(default_factory=Mix)
     primary: Mean = field(default_factory=Mean)
     account: Account = field(default_factory=Account)
-    saved: dict[int, Money] = field(default_factory=dict)  # by the start of each hour
+    saved: dict[int, Money] = field(default_factory=dict)  # by the start of each recent minute, or earlier hour
     replays: dict[str, Mean] = field(default_factory=dict)  # by model
     pending: dict[str, Order] = field(default_factory=dict)  # by job
     certified: Proposal = field(default_factory=Proposal)
@@ -41,7 +43,11 @@ class RouteState(Struct):
         return min(max(self.credit, 0) / _CREDIT_SPREAD, tolerance) if self.mix.unsettled else 0.0
 
     def save(self, amount: Spend, at: float) -> None:
-        hour = int(at // _HOUR) * _HOUR
-        if hour not in self.saved:
-            self.saved = {earlier: kept for earlier, kept in self.saved.items() if earlier > hour - _HOURS_KEPT * _HOUR}
-        self.saved[hour] = self.saved.get(hour, 0) + amount.cost
+        minute = int(at // 60) * 60
+        if minute not in self.saved:
+            folded: Counter[int] = Counter()
+            for start, kept in self.saved.items():
+                if start > minute - _HOURS_KEPT * _HOUR:
+                    folded[start if start > minute - 3 * _HOUR else start // _HOUR * _HOUR] += kept
+            self.saved = dict(folded)
+        self.saved[minute] = self.saved.get(minute, 0) + amount.cost

@@ -6,7 +6,7 @@ import socket
 import threading
 
 import httpx
-import jsonschema
+import jsonschema_rs
 import pytest
 
 from modelfleet.api.server import ROUTES
@@ -186,7 +186,7 @@ def test_real_replies_match_the_openapi_description(http):
             checks.append((request["json"], operation["requestBody"]))
         for value, described in checks:
             schema = described["content"]["application/json"]["schema"] | {"components": api["components"]}
-            jsonschema.Draft202012Validator(schema).validate(value)
+            jsonschema_rs.Draft202012Validator(schema).validate(value)
         return reply.json()
 
     job = call("post", "/v1/jobs", json=chat("local", fleet={"max_cost": "0.01", "class": "a"}))["id"]

@@ -82,6 +82,7 @@ def test_a_named_server_that_is_down_is_an_error(tmp_path):
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.text(min_size=1), st.booleans()), max_size=4))
 def test_any_names_give_valid_settings(tmp_path_factory, models):
+    models = [*models, ("plain", True)]  # a file with no model at all is refused
     path = tmp_path_factory.getbasetemp() / "starter.toml"
     path.write_text(starter([Found("ollama", "http://127.0.0.1:1", name, local) for name, local in models * 2], []))
     written = sorted(model.model for model in read_settings(path).models.values())

@@ -48,8 +48,8 @@ def _finding(name: str, model: ModelSettings, where: str, code: str | None, *, s
         else model.model
     )
     fix = _FIXES.get(code, "`modelfleet models` says why it is held back")
-    level = "warning" if spare or code in _PASSING else "fault"
-    return Finding("runtimes", level, f"{name} cannot run {where}: {code} ({detail})", fix)
+    harmless = spare or code in _PASSING
+    return Finding("runtimes", "warning" if harmless else "fault", f"{name} cannot run {where}: {code} ({detail})", fix)
 
 
 def check_price(name: str, model: ModelSettings) -> Finding:

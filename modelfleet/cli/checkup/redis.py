@@ -34,7 +34,7 @@ async def check_redis(store: Store) -> list[Finding]:
 
 async def _config(store: Store) -> dict[str, Any] | None:
     with suppress(ResponseError):  # managed servers forbid it
-        return dict(await store.redis.config_get(*DURABLE))
+        return {str(name): value for name, value in (await store.redis.config_get(*DURABLE)).items()}
     return None
 
 
