@@ -28,7 +28,8 @@ pack: Callable[[Any], bytes] = hiredis.pack_command  # several times quicker tha
 FORMAT = 1
 UNREACHABLE = (RedisError, OSError)
 _SILENCE = 5.0  # seconds, after which a connection counts as dead
-_REPLICA_WAIT = pack(("WAIT", 1, 2000))
+# WAIT covers all that came before its connection's last write. A message counts as one, and needs no memory.
+_REPLICA_WAIT = pack(("PUBLISH", "mf:replicas", "")) + pack(("WAIT", 1, 2000))
 _LONGEST_SOCKET_PATH = 100
 
 T = TypeVar("T")
@@ -116,7 +117,10 @@ class Store:
             self._skew = int(seconds) + int(microseconds) / 1e6 - time.monotonic()
 
     def call(self, *command: Argument, replicated: bool = False) -> asyncio.Future[Any]:
-        """The raw reply to a command that does not block. Under Sentinel, `replicated` waits for a replica too."""
+        """The raw reply to a command that does not block.
+
+        Under Sentinel, `replicated` waits until a replica has all that the command wrote or read.
+        """
         loop = asyncio.get_running_loop()
         call = _Call(pack(command), loop.create_future(), replicated and self.address.sentinel)
         self._waiting.append(call)
@@ -173,7 +177,7 @@ class Store:
             connection = await self._connected()
             await connection.send_packed_command(packed + _REPLICA_WAIT if confirm else packed, check_health=False)
             replies = [await self._reply(connection) for _ in calls]
-            if confirm and await connection.read_response() < 1:
+            if confirm and [await connection.read_response() for _ in range(2)][-1] < 1:
                 lone = FleetError("store_unavailable", "No Redis replica confirmed the write.", retry_after=1)
                 replies = [lone if call.replicated else reply for call, reply in zip(calls, replies, strict=True)]
         self._used = time.monotonic()

@@ -44,7 +44,11 @@ async def submit(store: Store, standing: Standing, fields: dict[str, bytes], *, 
 
 async def read(store: Store, secrets: Secrets, job: str, *, watcher: str = "", frames_from: int = -1) -> Reading:
     """Where a job stands. `watcher` is a channel that hears of its next changes."""
-    if not (reply := await store.run(_READ, job, watcher, frames_from)):
+    reply = await store.run(_READ, job, watcher, frames_from)
+    # An ending or text that a caller has seen must outlive a failover.
+    if reply and store.address.sentinel and (reply[-1] or read_standing(reply[0]).final):
+        reply = await store.run(_READ, job, watcher, frames_from, replicated=True)
+    if not reply:
         raise _not_found(job)
     stored, wrapped, detail, answer, frames = reply
     standing = read_standing(stored)

@@ -44,7 +44,7 @@ def test_a_job_that_kills_its_workers_fails_alone_and_can_be_sent_again():
         assert client.job(fleet.cli("jobs", "retry", poison.id).stdout.split()[-1]).result(60).text == "poison"
 
 
-def test_without_a_replica_no_job_is_accepted_and_no_permit_is_spent(tmp_path):
+def test_without_a_replica_no_job_is_accepted_no_permit_is_spent_and_no_answer_is_given(tmp_path):
     hold = threading.Event()
     with Provider(hold=hold) as provider, Replicated(tmp_path) as redis:
         settings = one_model(provider, runtime="cloud", model="concurrency = 1", route="retries = 0")
@@ -54,13 +54,15 @@ def test_without_a_replica_no_job_is_accepted_and_no_permit_is_spent(tmp_path):
             until(lambda: provider.active)
             redis.replica.process.send_signal(signal.SIGSTOP)
             hold.set()
-            first.result(60)
             until(lambda: redis.master.client.xlen("mf:audit") >= 2)  # the master alone has the second permit
+            with pytest.raises(FleetError, match="replica"):
+                first.status()  # and the first job's answer
             with pytest.raises(FleetError, match="replica"):
                 client.submit("r", "third", idempotency_key="third")
             assert len(provider.requests) == 1
 
             redis.replica.process.send_signal(signal.SIGCONT)
+            first.result(60)
             second.result(60)
             client.submit("r", "third", idempotency_key="third").result(60)
             assert sorted(request.prompt for request in provider.requests) == ["first", "second", "third"]

@@ -2,10 +2,7 @@
 -- Accepts a job. ARGV: its first standing, the settings' version, the backlog's limit, then the record's fields.
 local job = cjson.decode(ARGV[1])
 if call('HGET', SETTINGS, 'version') ~= ARGV[2] then return 'stale' end
-if call('EXISTS', JOB .. job.id) == 1 then
-  call('HINCRBY', JOB .. job.id, 'repeats', 1) -- a write, so that a wait for a replica covers the job too
-  return 'exists'
-end
+if call('EXISTS', JOB .. job.id) == 1 then return 'exists' end
 if job.parent and call('EXISTS', JOB .. job.parent) == 0 then return 'orphan' end
 if (call('HGET', COUNTS, 'bytes') or 0) + job.size > tonumber(ARGV[3]) or call('HGET', SWEEP, 'full') == '1' then
   return 'full'

@@ -14,7 +14,11 @@ end
 local function set_state(job, state)
   if job.state == state then return end
   if job.state then count('state|' .. job.state, -1) end
-  count(FINAL[state] and 'jobs|' .. job.route .. '|' .. state or 'state|' .. state)
+  if not FINAL[state] then
+    count('state|' .. state)
+  elseif job.purpose == 'live' then
+    count('jobs|' .. job.route .. '|' .. state)
+  end
   job.state = state
 end
 

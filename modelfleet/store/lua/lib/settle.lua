@@ -65,7 +65,7 @@ local function finish(job, state, code, ...)
   end
   leave_lane(job)
   set_state(job, state)
-  if code then count('errors|' .. job.route .. '|' .. code) end
+  if code and job.purpose == 'live' then count('errors|' .. job.route .. '|' .. code) end
   count('bytes', -job.size)
   job.code, job.ended, job.fence = code, now, job.fence + 1
   tell_watchers(job)
