@@ -44,8 +44,8 @@ def print_report(report: RouteReport, *, every_way: bool = False, canaries: tupl
         f"Divergence over the route: about {report.divergence:.1%}, and at most {report.bound:.1%} with 95% "
         f"confidence. The tolerance is {report.tolerance:.1%}."
     )
-    if report.bound > report.tolerance:
-        console.print("The mix of classes has just shifted, so the plan draws on what earlier jobs left unused.")
+    if report.portion < 1:
+        console.print(f"The mix of classes has just shifted, so each way serves {report.portion:.0%} of its class.")
     if report.rollback is not None or any(each.state == "pinned" and each.way for each in report.classes):
         console.print("That is for the plan that vetting would choose. Pins and rollbacks are outside it.")
     whole, saved = (totals.baseline, totals.saved) if priced else (totals.baseline_seconds, totals.saved_seconds)

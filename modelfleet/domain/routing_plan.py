@@ -31,6 +31,7 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     largest: int = 0
     audited: float = 0.0  # when the latest job to pass an audit was routed
     pinned: bool = False  # by an operator: outside the guarantee, and whatever audits find
+    portion: float = 1.0  # of the class's jobs, picked at random; the primary serves the rest
 
 
 class RoutingPlan(Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,7 @@
 """A router's side of vetting: the way that one job is served."""
 
 from hashlib import blake2b
+from zlib import crc32
 
 import msgspec
 
@@ -8,7 +9,7 @@ from modelfleet.config.routes import RouteSettings
 from modelfleet.config.settings import Settings
 from modelfleet.domain.evidence import Catalogue
 from modelfleet.domain.jobs import Json
-from modelfleet.domain.routing_plan import Binding, Choice, RoutingPlan
+from modelfleet.domain.routing_plan import Assignment, Binding, Choice, RoutingPlan
 from modelfleet.vetting.matcher import Matcher
 from modelfleet.vetting.prompts import Prompt
 
@@ -27,6 +28,11 @@ def bindings_of(settings: Settings, name: str, catalogue: Catalogue) -> dict[str
             tuple(sorted({offer.revision for offer in offers if offer.revision})),
         )
     return bindings
+
+
+def _covers(given: Assignment, job: str, size: int) -> bool:
+    """The draw goes by the job's id, so a job that is routed again gets no second one."""
+    return given.smallest <= size <= given.largest and crc32(job.encode()) < given.portion * 2**32
 
 
 class Chooser:
@@ -57,7 +63,7 @@ class Chooser:
         if class_id and given and self.route.mode == "active":
             if given.pinned:
                 way = given.way if set(given.way.models) <= set(self.route.secondaries) else None
-            elif self._vetted.issuperset(given.way.models) and given.smallest <= prompt.size <= given.largest:
+            elif self._vetted.issuperset(given.way.models) and _covers(given, job, prompt.size):
                 behind = not self._admit(class_id, job, given.audited, now)
                 way = None if behind else given.way
         return Choice(class_id, way, self._plan.version, now, prompt.size, behind)

@@ -82,7 +82,7 @@ class Evidence(Struct, omit_defaults=True):
     tallies: dict[str, Tally] = field(default_factory=dict)  # by the way's name
     # For each price: comparisons, and those that diverged, of the way that had been picked before each was made.
     fresh: list[tuple[int, int]] = field(default_factory=list)
-    sizes: tuple[int, int] | None = None  # of the prompts that were compared
+    sizes: tuple[int, int] | None = None  # of the prompts that a secondary has answered like the primary
     primary: Mean = field(default_factory=Mean)
     watch: Watch = field(default_factory=Watch)
     quarantined: dict[str, float] = field(default_factory=dict)  # by model: until when
@@ -99,8 +99,9 @@ class Evidence(Struct, omit_defaults=True):
             tally = self.tallies.setdefault(way, Tally())
             tally.add(trial, comparison)
             tally.fade(memory)
-        smallest, largest = self.sizes or (size, size)
-        self.sizes = (min(smallest, size), max(largest, size))
+        if any(way in comparison.secondaries and not trial.diverged for way, trial in comparison.trials.items()):
+            smallest, largest = self.sizes or (size, size)
+            self.sizes = (min(smallest, size), max(largest, size))
 
     def remove(self, comparison: Comparison) -> None:
         for way in comparison.trials.keys() & self.tallies.keys():

@@ -6,6 +6,8 @@ from heapq import nsmallest
 from itertools import islice
 from random import Random
 
+from msgspec.structs import replace
+
 from modelfleet.config.settings import Settings
 from modelfleet.domain.routing_plan import Assignment, Binding, Controls, RoutingPlan, Template
 from modelfleet.vetting import bounds
@@ -104,8 +106,14 @@ class Learner:
         for account in (self.state.account, evidence.account):
             account.vetting += spent
         self.state.save(Spend() - spent, now)
-        if comparison is None or not wanted or not comparison.trials:
+        if comparison is None or not wanted:
             return
+        # What was under way when a model was quarantined belongs to its old record, and would spoil its new trial.
+        barred = {model for model, until in evidence.quarantined.items() if order.sample.choice.at < until}
+        trials = {way: trial for way, trial in comparison.trials.items() if barred.isdisjoint(models_in(way))}
+        if not trials:
+            return
+        comparison = replace(comparison, trials=trials)
         trace.comparison = comparison
         if order.sample.choice.way:
             evidence.primary.add(comparison.primary)
@@ -128,10 +136,12 @@ class Learner:
         ways = {name: way for name, way in (ways | pins).items() if way}
         if ways != state.ways:
             state.ways, state.version = ways, state.version + 1
-        classes = {}
+        classes, portion = {}, state.certified.portion if controls.rollback is None else 1.0
         for name, way in ways.items():
             evidence = self.classes.get(name) or Evidence()
-            classes[name] = Assignment(way_named(way), *evidence.vetted_sizes, evidence.watch.audited, name in pins)
+            classes[name] = Assignment(
+                way_named(way), *evidence.vetted_sizes, evidence.watch.audited, name in pins, portion
+            )
         return RoutingPlan(state.version, classes, state.bindings)
 
     def _configure(self, settings: Settings) -> None:
@@ -160,7 +170,6 @@ class Learner:
             account.book(sample, baseline)
         self.state.save(baseline - sample.spend, sample.choice.at)
         self.state.mix.add(name)
-        self.state.earn(self.route.tolerance)
         trace = self._traces[sample.job] = _Trace(sample, name)
         if len(self._traces) > REMEMBERED:
             del self._traces[next(iter(self._traces))]
@@ -240,9 +249,7 @@ class Learner:
     def _planner(self) -> Planner:
         # Each secondary is another chance of a lucky run, so they share the risk.
         risk = bounds.RISK / max(len(self.route.secondaries), 1)
-        return Planner(
-            self._outlooks, self._shares, self.route.tolerance, risk, self.state.leeway(self.route.tolerance)
-        )
+        return Planner(self._outlooks, self._shares, self.route.tolerance, risk, in_part=self.state.mix.unsettled)
 
     def _score_picks(self, name: str, comparison: Comparison) -> None:
         """Decide first, then test: each price's pick is scored on a comparison that had no part in it."""

@@ -9,6 +9,7 @@ from modelfleet.vetting.estimates import PRICES, Estimate, picks, worthwhile
 from modelfleet.vetting.evidence import OWN_PROMPTS, Evidence
 
 GUARD = 3  # times the tolerance, which a class's own divergence must stay under
+_LEAST_PORTION = 0.25
 _UPGRADES = 12
 _WORTH_A_CHANGE = 1.02
 
@@ -40,15 +41,25 @@ class Proposal:
     divergence: float = 0.0
     bound: float = 0.0
     saving: float = 0.0
+    portion: float = 1.0  # of each class's jobs that its way serves; the three figures above allow for it
 
 
 class Planner:
-    """`leeway` lets the bound, though never the estimate, pass the tolerance by so much."""
+    """`in_part` lets a plan that is not yet proven serve so small a portion of its jobs that the bound still holds.
+
+    That is for the time after a shift, as in a sorted batch, where each class must be proven on its own.
+    """
 
     def __init__(
-        self, outlooks: Mapping[str, Outlook], shares: Mapping[str, float], tolerance: float, risk: float, leeway: float
+        self,
+        outlooks: Mapping[str, Outlook],
+        shares: Mapping[str, float],
+        tolerance: float,
+        risk: float,
+        *,
+        in_part: bool,
     ) -> None:
-        self._ceiling = tolerance + leeway
+        self._ceiling = tolerance / _LEAST_PORTION if in_part else tolerance
         self._outlooks = outlooks
         self._shares = shares
         self._tolerance = tolerance
@@ -105,16 +116,21 @@ class Planner:
         if divergence > self._tolerance:
             return None
         bound = bounds.upper_bound(strata, self._tolerance, self._risk) + divergence - seen
-        return Proposal(ways, rank, divergence, bound, saving) if bound <= self._ceiling else None
+        if bound > self._ceiling:
+            return None
+        portion = self._tolerance / max(bound, self._tolerance)
+        return Proposal(ways, rank, portion * divergence, min(bound, self._tolerance), portion * saving, portion)
 
     def _by_price(self) -> Proposal:
-        tried = None
+        tried, best = None, None
         for rank in reversed(range(len(PRICES))):
             ways = {name: pick.way for name, outlook in self._ready.items() if (pick := outlook.picks[rank])}
             if ways != tried and (plan := self.certify({name: (way, rank) for name, way in ways.items()}, rank)):
-                return plan
+                best = plan if best is None or plan.saving > best.saving else best
+                if plan.portion == 1:
+                    break
             tried = ways
-        return Proposal()
+        return best or Proposal()
 
     def _upgraded(self, plan: Proposal) -> Proposal:
         """One price moves many classes at once. Single classes, the most rewarding first, use what room is left."""
@@ -127,5 +143,6 @@ class Planner:
         )
         for rank, _, name, way in steps[:_UPGRADES]:
             if plan.ways.get(name, ("",))[0] != way:
-                plan = self.certify(plan.ways | {name: (way, rank)}, plan.rank) or plan
+                bolder = self.certify(plan.ways | {name: (way, rank)}, plan.rank)
+                plan = bolder if bolder and bolder.saving > plan.saving else plan
         return plan

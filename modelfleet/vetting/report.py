@@ -54,6 +54,7 @@ class RouteReport(Struct, frozen=True):
     rollback: int | None
     divergence: float  # of the certified plan, over the route's jobs
     bound: float
+    portion: float  # of an offloaded class's jobs that its way serves: under 1 while a new mix is being proven
     totals: Totals
     savings: list[tuple[int, Money]]  # by the start of each period
     classes: list[ClassReport]  # the busiest first
@@ -91,6 +92,7 @@ def report(
         rollback=controls.rollback,
         divergence=state.certified.divergence,
         bound=state.certified.bound,
+        portion=state.certified.portion,
         totals=_totals(state.account),
         savings=sorted(state.saved.items()),
         classes=sorted(described, key=lambda each: (-each.totals.jobs, each.id)),

@@ -110,9 +110,9 @@ class Sampler:
             if not worthwhile(option) or least >= GUARD * tolerance or least * share > tolerance:
                 continue
             gain = value(option, _HOPE) - value(hope)
-            if option is hope and option.way != serving:
+            if option is hope:
                 held = outlook.options.get(serving or "")
-                gain = max(gain, option.saving - (held.saving if held else 0))
+                gain = max(gain, option.saving - (held.saving * self._state.certified.portion if held else 0))
             gains[option.way] = max(gains.get(option.way, 0), gain * future / (option.compared + OWN_PROMPTS))
         return gains
 

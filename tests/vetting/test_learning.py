@@ -1,3 +1,4 @@
+from itertools import cycle
 from random import Random
 
 import msgspec
@@ -111,14 +112,30 @@ async def test_a_rare_class_that_is_three_times_over_the_tolerance_stays():
     assert traffic.ways == {"easy": "small"}
 
 
-async def test_a_plan_is_checked_again_when_the_mix_shifts():
-    traffic = Traffic({"easy": {"small": 0}, "so-so": {"small": 0.2}}, seed=1)
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_plan_is_checked_again_when_the_mix_shifts(seed):
+    # One answer in five differs, by turns: by chance, a run of bad ones could keep the class from ever being offloaded.
+    turns = cycle(["right"] * 4 + ["wrong"])
+    wrong = {"easy": {"small": 0}, "so-so": {"small": lambda _: Answer(CHEAP, completion(next(turns)))}}
+    traffic = Traffic(wrong, seed=seed)
     await traffic.send(4000, ["easy"] * 7 + ["so-so"])
     assert "so-so" in traffic.ways
     traffic.differed = 0
     assert await traffic.send(1000, ["so-so"], until=lambda: "so-so" not in traffic.ways) <= 100
     await traffic.send(500, ["so-so"])
     assert traffic.differed <= 0.1 * 500
+
+
+async def test_after_a_shift_a_class_is_offloaded_in_part_and_the_bound_still_holds():
+    traffic = Traffic({"first": {"small": 0}, "next": {"small": 0}})
+    await traffic.send(1000, ["first"])
+    await traffic.send(200, ["next"], until=lambda: "next" in traffic.ways and traffic.learner.state.mix.shifted)
+    portion, tally = traffic.learner.state.certified.portion, traffic.learner.classes["next"].tallies["small"]
+    assert portion < 1
+    assert portion * bounds.upper_bound([bounds.Stratum(1, tally.compared, 0)], 0.1) <= 0.1 + 1e-9
+    body = traffic.request("next").body
+    choices = [traffic.simulation.chooser.choose(f"job {number}", body, "next", 1e9) for number in range(100)]
+    assert sum(choice.way is not None for choice in choices) == pytest.approx(100 * portion, abs=12)
 
 
 async def test_a_long_good_record_does_not_hide_a_partial_drop():
@@ -166,6 +183,9 @@ async def test_a_prompt_far_outside_the_vetted_sizes_goes_to_the_primary():
     traffic = await promoted()
     assert choose(traffic).way
     assert choose(traffic, "long " * 1000).way is None
+    traffic.wrong["easy"]["small"] = 1
+    await traffic.send(40, text="long " * 1000)
+    assert traffic.learner.classes["easy"].vetted_sizes[1] < 1000  # a size that it failed at has not been vetted
 
 
 @pytest.mark.parametrize("model", ["small", "big"])
