@@ -8,8 +8,8 @@ import asyncio
 import sys
 import time
 
+import aiohttp
 import psutil
-from pyreqwest.client import ClientBuilder
 
 from modelfleet.testing import Provider
 from tests.support.fleet import Fleet, until
@@ -53,12 +53,13 @@ async def send(fleet, numbers):
             else:
                 own = {name: value for name, value in options.items() if name != "stream"}
                 body = {"model": route, "messages": [{"role": "user", "content": prompt}], "fleet": own}
-                request = http.post(f"{fleet.url}/v1/chat/completions").bearer_auth(fleet.api_key)
-                reply = await request.body_json(body | {"stream": "stream" in options}).build().send()
+                async with http.post("/v1/chat/completions", json=body | {"stream": "stream" in options}) as reply:
+                    await reply.read()
                 state = "succeeded" if reply.status == 200 else "failed"
             assert state == ("failed" if number % len(MIX) == len(MIX) - 1 else "succeeded"), number
 
-    async with fleet.async_client() as client, ClientBuilder().no_proxy().build() as http:
+    headers = {"Authorization": f"Bearer {fleet.api_key}"}
+    async with fleet.async_client() as client, aiohttp.ClientSession(fleet.url, headers=headers) as http:
         await asyncio.gather(*(caller(client, http) for _ in range(CALLERS)))
 
 

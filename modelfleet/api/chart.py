@@ -11,6 +11,8 @@ from modelfleet.domain.money import DOLLAR, Money
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
+_TICKS = (60, 120, 300, 600, 1800, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY)  # seconds
+_MOST_TICKS = 6
 
 
 class Chart(Struct, frozen=True):
@@ -43,8 +45,12 @@ def running_total(periods: Sequence[tuple[float, Money]], total: Money, now: flo
         for corner in ((began, before), (min(began + _HOUR, following), after))
     ]
     points = [(round(100 * (at - start) / span, 2), height(amount)) for at, amount in [*corners, (now, total)]]
-    clock = "%d %b" if span > 4 * _DAY else "%a %H:%M" if span > _DAY / 2 else "%H:%M"
-    times = [(x, f"{datetime.fromtimestamp(start + span * x / 100, UTC):{clock}}") for x in (0.0, 25, 50, 75, 100)]
+    tick = next((length for length in _TICKS if span / length <= _MOST_TICKS), _TICKS[-1])
+    clock = "%d %b" if tick >= _DAY else "%a %H:%M" if span > _DAY / 2 else "%H:%M"
+    times = [
+        (round(100 * (at - start) / span, 2), f"{datetime.fromtimestamp(at, UTC):{clock}}")
+        for at in range(math.ceil(start / tick) * tick, int(start + span) + 1, tick)
+    ]
     amounts = [(height(mark * step), mark * step) for mark in range(low, high + 1)]
     return Chart(list(dict.fromkeys(points)), height(0), amounts, times)
 

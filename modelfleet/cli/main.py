@@ -1,6 +1,7 @@
 """The `modelfleet` command."""
 
 import ast
+import difflib
 import importlib
 from pathlib import Path
 
@@ -18,7 +19,9 @@ class _Commands(click.Group):
         return sorted(path.stem.replace("_", "-") for path in _COMMANDS.glob("[!_]*.py"))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in (names := self.list_commands(ctx)):
+            if not ctx.resilient_parsing and (close := difflib.get_close_matches(cmd_name[:100].lower(), names, n=1)):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {close[0]!r}?")
             return None
         module = importlib.import_module(f"modelfleet.cli.commands.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command

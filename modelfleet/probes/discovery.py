@@ -1,5 +1,6 @@
 """Finding the models that a server holds, for a first fleet.toml."""
 
+import re
 from dataclasses import dataclass
 
 import httpx
@@ -10,6 +11,7 @@ from msgspec import Struct
 USUAL_ADDRESSES = tuple(f"http://127.0.0.1:{port}" for port in (11434, 8080, 8000, 1234))
 # What those servers call the owner of a model. A gateway to the cloud answers at the same addresses, under other names.
 _LOCAL_OWNERS = frozenset({"llamacpp", "vllm", "organization_owner"})
+_ENDPOINT = re.compile(r"/(v1(/(models|completions|chat/completions|embeddings))?|api/(chat|generate|tags))/*$")
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ class _Listing(Struct):
 
 
 def discover(url: str) -> list[Found]:
-    """Empty where nothing answers as a model server."""
-    root = url.rstrip("/").removesuffix("/v1")
+    """Empty where nothing answers as a model server. `url` may be any of its endpoints, and may lack its scheme."""
+    root = _ENDPOINT.sub("", url.strip()).rstrip("/")
+    root = root if "://" in root else f"http://{root}"
     with httpx.Client(trust_env=False, timeout=2) as http:
         # llama-server imitates Ollama's listing, so its own word for itself is heard first.
         entries = _listing(http, f"{root}/v1/models").data

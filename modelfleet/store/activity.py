@@ -1,14 +1,16 @@
 """What is going on in the fleet, for those who watch it. Holds no content."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from modelfleet.store import keys
-from modelfleet.store.connection import Store, pairs
+from modelfleet.store.connection import Script, Store, pairs
 from modelfleet.store.record import FLEET_DESK, Standing, read_standing
 
 _PAGE = 200
+_FIND = Script("find")
 
 
 class Lane(NamedTuple):
@@ -43,12 +45,23 @@ async def lanes(store: Store) -> list[Lane]:
     return found
 
 
-async def jobs(store: Store, *, ended: bool) -> AsyncIterator[Standing]:
-    """The jobs that have ended, or those that have not; the latest first."""
-    start = 0
-    while page := await store.call("ZRANGE", keys.ENDED if ended else keys.DEADLINES, start, start + _PAGE - 1, "REV"):
-        for standing in await _standings(store, page):
-            yield standing
+async def jobs(store: Store, *, ended: bool, state: str = "", route: str = "") -> AsyncIterator[Standing]:
+    """The jobs that have ended, or those that have not.
+
+    The latest come first, but for those that run or await approval: they lie at the far end of a backlog.
+    """
+    order = "" if state in ("running", "awaiting_approval") else "REV"
+    left = (await counts(store)).get(("state", state), 0) if state and not ended else math.inf
+    start, seen = 0, set[str]()  # ranks shift as jobs come and go
+    while len(seen) < left:
+        page = (keys.ENDED if ended else keys.DEADLINES, start, start + _PAGE - 1, order)
+        looked_at, found = await store.run(_FIND, *page, state, route)
+        for standing in map(read_standing, found):
+            if standing.id not in seen:
+                seen.add(standing.id)
+                yield standing
+        if looked_at < _PAGE:
+            return
         start += _PAGE
 
 

@@ -12,6 +12,7 @@ from modelfleet.config.settings import Settings
 from modelfleet.domain.approvals import Approval
 from modelfleet.domain.evidence import Candidate
 from modelfleet.domain.money import Money
+from modelfleet.domain.plans import Trigger
 from modelfleet.probes.devices import Device
 from modelfleet.registry import catalogue
 from modelfleet.registry.evidence import HostEvidence
@@ -23,6 +24,7 @@ from modelfleet.vetting.report import RouteReport
 
 T = TypeVar("T")
 _MOST_LISTED = 12
+_ANSWERED: tuple[Trigger, ...] = ("ok", "invalid", "uncertain")
 
 
 class ModelView(Struct, frozen=True):
@@ -34,7 +36,7 @@ class ModelView(Struct, frozen=True):
     waiting: dict[backlog.Cause, int]
     oldest: float  # seconds since the longest waiting job was submitted
     seconds: float | None  # mean run time
-    failing: float | None  # the share of recent attempts
+    failing: float | None  # the share of recent attempts that gave no answer
 
 
 class HostView(Struct, frozen=True):
@@ -84,6 +86,11 @@ class Overview(Struct, frozen=True):
     @property
     def saved(self) -> Money:
         return sum(report.totals.saved for report in self.vetted)
+
+    @property
+    def baseline(self) -> Money:
+        """What the vetted routes' jobs would have cost on their primaries."""
+        return sum(report.totals.baseline for report in self.vetted)
 
     @property
     def savings(self) -> list[tuple[int, Money]]:
@@ -157,6 +164,7 @@ def _model(
     slots = sum(offer.slots for offer in candidate.offers if not offer.exclusion)
     barred = next((offer.exclusion for offer in candidate.offers if offer.exclusion), "no_worker")
     attempts = sum(health.triggers.values())
+    answered = sum(health.triggers.get(trigger, 0) for trigger in _ANSWERED)
     return ModelView(
         name=candidate.model,
         runtime=model.runtime,
@@ -166,7 +174,7 @@ def _model(
         waiting={cause: sum(entry.jobs for entry in own if entry.cause == cause) for cause in backlog.CAUSES},
         oldest=max([0.0, *(now - entry.since for entry in own if entry.since)]),
         seconds=health.seconds,
-        failing=1 - health.triggers.get("ok", 0) / attempts if attempts else None,
+        failing=1 - answered / attempts if attempts else None,
     )
 
 

@@ -3,6 +3,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,6 +55,13 @@ def test_it_writes_what_it_finds_and_no_key(tmp_path):
     assert written.models["gpt-4o-mini"].price.input == 150_000
     assert written.routes["openai"].budget
     assert "sk-secret" not in path.read_text() + done.output
+
+
+@pytest.mark.parametrize("ending", ["/", "/v1/ ", "/v1/chat/completions", "/api/generate"])
+def test_any_of_a_servers_addresses_will_do(tmp_path, ending):
+    with listing({"id": "m", "owned_by": "vllm"}) as address:
+        assert init(tmp_path / "fleet.toml", address + ending).exit_code == 0
+    assert read_settings(tmp_path / "fleet.toml").models["m"].url == f"http://{address}/v1"
 
 
 def test_a_gateway_on_loopback_is_not_taken_for_a_local_model(tmp_path):

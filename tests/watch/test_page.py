@@ -112,6 +112,10 @@ def test_it_refreshes_itself_with_savings_classes_and_plans(fleet, page):
     expect(page.locator("#hosts")).to_contain_text("route")
     page.get_by_role("link", name=job.id).click()
     expect(page.locator("#plan")).to_contain_text("first try, small (local)")
+    page.get_by_text("Estimates, exclusions and approvals").click()
+    page.locator("main").evaluate("main => main.id = 'old'")
+    until(lambda: page.clock.run_for(5000) or not page.locator("#old").count())
+    expect(page.get_by_text("Dearest cost")).to_be_visible()
     page.get_by_label("A job's id").fill(HOSTILE)
     page.keyboard.press("Enter")
     expect(page.locator("#plan")).to_contain_text(HOSTILE)
@@ -121,5 +125,7 @@ def test_the_chart_dips_stays_level_and_ends_at_the_total():
     chart = running_total([(0, -DOLLAR), (7200, 4 * DOLLAR)], 3 * DOLLAR, 14400)
     assert chart.points == [(0, 75), (25, 100), (50, 100), (75, 0), (100, 0)]
     assert [dollars(amount) for _, amount in chart.amounts] == ["-$1.00", "$0.00", "$1.00", "$2.00", "$3.00"]
+    assert chart.times == [(0, "00:00"), (25, "01:00"), (50, "02:00"), (75, "03:00"), (100, "04:00")]
+    assert running_total([(60, 0)], 0, 210).times == [(0, "00:01"), (40, "00:02"), (80, "00:03")]
     assert running_total([(0, 0)], 0, 0).points == [(0, 100)]
     assert dollars(DOLLAR * 34 // 100_000) == "$0.00034"

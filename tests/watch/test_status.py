@@ -7,12 +7,15 @@ import shutil
 import signal
 import subprocess
 import threading
+from collections import Counter
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from modelfleet.store import activity
 from modelfleet.testing import Provider
+from tests.support.commands import report, run
 from tests.support.fleet import COMMAND, ROOT, Fleet, until
 from tests.support.servers import free_port
 
@@ -44,6 +47,7 @@ def fleet():
             for _ in range(4):
                 client.submit("paid", "Hello").wait(60)
             client.submit("held", "Hello").result(60)
+            client.submit("held", "Hello", validate={"max_chars": 1}).wait(60)
             small.hold = hold
             for route in ["held"] * 10 + ["stalled"] * 5:
                 client.submit(route, "Wait")
@@ -90,6 +94,27 @@ def test_status(fleet):
     assert (waiting, status["spent"]) == ({"small": 8, "absent": 5, "big": 0}, "0.75")
     assert status["hosts"][0]["roles"] == {"route": 1, "host": 1, "cloud": 1, "vet": 1}
     assert status["jobs"]["queued"] + status["jobs"]["running"] == 15
+
+
+def test_an_answer_that_a_check_turns_down_is_no_failure(fleet):
+    failing = {model["name"]: model["failing"] for model in fleet.json("status")["models"]}
+    assert failing == {"small": 0, "absent": None, "big": 0.25}
+
+
+def test_jobs_are_found_by_state_and_route(fleet, monkeypatch):
+    monkeypatch.setattr(activity, "_PAGE", 4)
+
+    def found(*options):
+        return Counter((job["route"], job["state"]) for job in report(fleet.site, "jobs", *options))
+
+    assert found("--route", "stalled") == {("stalled", "queued"): 5}
+    assert found("--state", "Failed", "--route", "paid") == {("paid", "failed"): 1}
+    assert (found("--state", "running") + found("--state", "queued", "--route", "held")).total() == 10
+    assert found("--state", "awaiting_approval") == {}
+    assert "Did you mean 'held'" in run(fleet.site, "jobs", "--route", "Held", fails=True)
+    assert "Did you mean 'status'" in run(fleet.site, "stats", fails=True)
+    (latest,) = report(fleet.site, "jobs", "--limit", 1)
+    assert report(fleet.site, "jobs", latest["id"])["id"] == latest["id"]
 
 
 def test_status_watch_redraws_until_ctrl_c(fleet):

@@ -15,6 +15,7 @@ async function refresh() {
     if (!fresh) throw new Error("not the status page");
     if (busy()) return;
     const scrolled = document.querySelector("pre")?.scrollLeft;
+    fresh.querySelector("details")?.toggleAttribute("open", !!document.querySelector("details[open]"));
     document.querySelector("main").replaceWith(fresh);
     document.querySelector("pre")?.scrollTo(scrolled, 0);
     lost.hidden = true;

@@ -70,7 +70,8 @@ def _check_config(site: Site, published: Settings | None) -> tuple[Settings | No
         check_adapters(written)
     except FleetError as error:
         meanwhile = ". Until then the fleet keeps its last good settings" if published else ""
-        return None, Finding("config", "fault", error.message, f"Correct the file{meanwhile}")
+        fix = f"Correct the file{meanwhile}" if site.config.exists() else "Run `modelfleet init`"
+        return None, Finding("config", "fault", error.message, fix)
     if not written.routes:
         return written, Finding("config", "warning", f"{site.config} has no route", "Add a [routes.NAME] table")
     if published and published != written:

@@ -26,7 +26,7 @@ def command(site: Site, urls: tuple[str, ...], force: bool) -> None:
         raise FleetError("conflict", f"{site.config} exists. Pass --force to replace it")
     found: list[Found] = []
     for url in dict.fromkeys(urls or USUAL_ADDRESSES):
-        models = discover(url if "://" in url else f"http://{url}")
+        models = discover(url)
         if urls and not models:
             raise FleetError("not_found", f"No model is listed at {url}. Start that server, and give it a model")
         found += models

@@ -8,19 +8,23 @@ from modelfleet.cli.options import at_site, json_option
 from modelfleet.cli.output import console, moment, print_json, table
 from modelfleet.client import AsyncClient
 from modelfleet.client.results import job_json
+from modelfleet.config.parsing import nearest
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import FINAL_STATES, Json, State
 from modelfleet.domain.money import format_money
 from modelfleet.store import activity
-from modelfleet.store.connection import Store
 from modelfleet.store.record import Standing
+
+_ACTIONS = ("list", "show", "cancel", "retry", "erase")
 
 
 @click.command()
-@click.argument("action", type=click.Choice(["list", "show", "cancel", "retry", "erase"]), default="list")
+@click.argument("action", metavar=f"[{'|'.join(_ACTIONS)}]", default="list")
 @click.argument("job", required=False)
-@click.option("--state", type=click.Choice(get_args(State)), help="List only those in this state.")
+@click.option(
+    "--state", type=click.Choice(get_args(State), case_sensitive=False), help="List only those in this state."
+)
 @click.option("--route", help="List only those of this route.")
 @click.option("--all", "everything", is_flag=True, help="Also list the fleet's own jobs, such as vetting's.")
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True)
@@ -36,12 +40,16 @@ async def command(
     limit: int,
     as_json: bool,
 ) -> None:
+    if job is None and action.startswith("job_"):
+        action, job = "show", action
+    if action not in _ACTIONS:
+        raise click.UsageError(f"{action[:100]!r} is no action{nearest(action, _ACTIONS)}")
     if (job is None) != (action == "list"):
         raise click.UsageError("`list` takes no job." if job else f"`{action}` needs a job's id.")
     async with AsyncClient.at(site) as fleet:
         await fleet.store.greet()
         if job is None:
-            _print_list(await _list(fleet.store, state, route, everything, limit), as_json)
+            _print_list(await _list(fleet, state, route, everything, limit), as_json)
         elif action == "show":
             print_json(await _show(fleet, job))
         else:
@@ -77,11 +85,15 @@ async def _act(fleet: AsyncClient, action: str, job_id: str) -> Json:
     return {"id": again.id, "message": f"Sent again as {again.id}"}
 
 
-async def _list(store: Store, state: str | None, route: str | None, everything: bool, limit: int) -> list[Standing]:
+async def _list(
+    fleet: AsyncClient, state: str | None, route: str | None, everything: bool, limit: int
+) -> list[Standing]:
     found: list[Standing] = []
+    if route and not any(name[:2] == ("jobs", route) for name in await activity.counts(fleet.store)):
+        (await fleet.settings()).route(route)  # a misspelt name must not read as "no jobs"
     for ended in [state in FINAL_STATES] if state else [False, True]:
-        async for job in activity.jobs(store, ended=ended):
-            if state in (None, job.state) and route in (None, job.route) and (everything or job.purpose == "live"):
+        async for job in activity.jobs(fleet.store, ended=ended, state=state or "", route=route or ""):
+            if everything or job.purpose == "live":
                 found.append(job)
             if len(found) == limit:
                 return found
