@@ -9,9 +9,10 @@ from modelfleet.adapters.anthropic_format import to_blocks, to_tool, to_tool_cho
 from modelfleet.adapters.anthropic_reader import AnthropicReader
 from modelfleet.adapters.base import Encoded, OnFrames
 from modelfleet.adapters.compatible import CompatibleConnection
-from modelfleet.adapters.fields import admitted, holders, require_listed, translating, unsupported
+from modelfleet.adapters.fields import admitted, holders, require_listed, unsupported
 from modelfleet.adapters.options import HttpOptions, check_settings
 from modelfleet.adapters.parts import stops_of
+from modelfleet.adapters.shapes import ChatShape, translating
 from modelfleet.adapters.transport import path_of
 from modelfleet.config.models import ModelSettings
 from modelfleet.config.routes import Timeouts
@@ -25,6 +26,16 @@ _NO_COUNTERPART = (
     *("seed", "presence_penalty", "frequency_penalty", "logit_bias", "logprobs", "top_logprobs"),
     *("verbosity", "prompt_cache_key"),
 )
+# Frameworks send these unasked, and leaving them out changes nothing.
+_NEUTRAL = {
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "logit_bias": {},
+    "logprobs": False,
+    "temperature": 1,
+    "top_p": 1,
+}
+_ROLES = {"system": "system", "developer": "system", "user": "user", "tool": "user", "assistant": "assistant"}
 _WHERE = "Anthropic's format"
 
 
@@ -47,12 +58,12 @@ class _Connection(CompatibleConnection):
 
 
 class Anthropic:
-    version = "1"
+    version = "2"
 
     def check(self, model: ModelSettings) -> None:
         check_settings(_Options, model)
 
-    @translating
+    @translating(ChatShape)
     def encode(self, model: ModelSettings, kind: Kind, body: Json, *, max_output: int, stream: bool) -> Encoded:
         if kind != "chat":
             raise unsupported(f"{kind} requests", _WHERE)
@@ -65,7 +76,7 @@ class Anthropic:
         dropped: tuple[str, ...] = _NO_COUNTERPART
         if model.cloud and model.options.get("version", _API_VERSION) >= _REFUSES_SAMPLING_FROM:
             dropped += _SAMPLING
-        degraded = [name for name in dropped if fields.pop(name, False) is not False]
+        degraded = [name for name in dropped if name in fields and fields.pop(name) != _NEUTRAL.get(name)]
         sent = model.options.get("fields", {}) | _conversation(fields.pop("messages"), degraded)
         sent |= _tools(fields) | _output(fields, degraded)
         if "stop" in fields:
@@ -92,8 +103,9 @@ def _conversation(messages: list[Json], degraded: list[str]) -> Json:
     system: list[Json] = []
     turns: list[Json] = []
     for message in messages:
-        role = "assistant" if message["role"] == "assistant" else "user"
-        if message["role"] in ("system", "developer"):
+        if not (role := _ROLES.get(message["role"])):
+            raise unsupported(f"the role {message['role']!r}", _WHERE)
+        if role == "system":
             system += to_blocks(message)
         elif turns and turns[-1]["role"] == role:  # the results of parallel calls must share a turn
             turns[-1]["content"] += to_blocks(message)

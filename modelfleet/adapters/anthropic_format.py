@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from modelfleet.adapters.fields import translating, unsupported
+from modelfleet.adapters.fields import unsupported
 from modelfleet.adapters.parts import arguments_of, inline_data, parts_of, tool_call
 from modelfleet.adapters.proposals import openai_usage
 from modelfleet.domain.jobs import Json
@@ -27,11 +27,14 @@ FINISH_REASON = {
 _TOOL_CHOICE = {"auto": "auto", "none": "none", "required": "any"}
 
 
+def _others(source: Json, *translated: str) -> Json:
+    return {name: value for name, value in source.items() if name not in translated and value is not None}
+
+
 def _kept(source: Json, *names: str) -> Json:
     return {name: source[name] for name in (*names, "cache_control") if source.get(name)}
 
 
-@translating
 def to_blocks(message: Json) -> list[Json]:
     """The content of one of OpenAI's messages."""
     parts = parts_of(message.get("content") or message.get("refusal"))
@@ -62,7 +65,6 @@ def _to_source(url: str) -> Json:
     return {"type": "base64", "media_type": inline[0], "data": inline[1]} if inline else {"type": "url", "url": url}
 
 
-@translating
 def from_blocks(role: str, content: Any) -> list[Json]:
     """One of Anthropic's turns as OpenAI's messages: each tool result is a message of its own, and comes first."""
     messages: list[Json] = []
@@ -76,6 +78,8 @@ def from_blocks(role: str, content: Any) -> list[Json]:
                 messages.append(reply | _kept(block, "is_error"))
             case "tool_use":
                 message.setdefault("tool_calls", []).append(tool_call(block["id"], block["name"], block["input"]))
+            case "thinking" if not block.get("signature"):  # another maker's reasoning, which Anthropic would refuse
+                message["reasoning_content"] = message.get("reasoning_content", "") + block["thinking"]
             case "thinking" | "redacted_thinking":
                 message.setdefault("thinking_blocks", []).append(block)
             case _:
@@ -87,6 +91,10 @@ def from_blocks(role: str, content: Any) -> list[Json]:
 
 def _from_block(block: Json) -> Json:
     source = block.get("source") or {}
+    if source and (block.get("citations") or {}).get("enabled"):
+        raise unsupported("a document's `citations`", "The fleet's format")
+    if source.get("type") == "base64" and block.get("context"):
+        raise unsupported("a file's `context`; send it as a text block", "The fleet's format")
     match block["type"], source.get("type"):
         case "text", _:
             return {"type": "text", "text": block["text"]}
@@ -95,7 +103,8 @@ def _from_block(block: Json) -> Json:
         case "image", "base64":
             return {"type": "image_url", "image_url": {"url": _data_url(source)}}
         case "document", "text":
-            return {"type": "text", "text": source["data"]}
+            headings = [block[name] for name in ("title", "context") if block.get(name)]
+            return {"type": "text", "text": "\n\n".join([*headings, source["data"]])}
         case "document", "base64":
             name = block.get("title") or "document.pdf"
             return {"type": "file", "file": {"filename": name, "file_data": _data_url(source)}}
@@ -114,25 +123,23 @@ def _plain(parts: list[Json]) -> Any:
     return parts or ""
 
 
-@translating
 def to_tool(tool: Json) -> Json:
     if tool.get("type", "function") != "function":
         return tool  # one of Anthropic's own
     function = tool["function"]
     schema = function.get("parameters") or {"type": "object", "properties": {}}
-    return {"name": function["name"], "input_schema": schema} | _kept(function, "description", "strict") | _kept(tool)
+    described = {"name": function["name"], "input_schema": schema} | _kept(function, "description", "strict")
+    return described | _others(tool, "type", "function")
 
 
-@translating
 def from_tool(tool: Json) -> Json:
     if (tool.get("type") or "custom") != "custom":
         return tool
     function = {"name": tool["name"], "parameters": tool["input_schema"]}
     function |= {name: tool[name] for name in ("description", "strict") if name in tool}
-    return {"type": "function", "function": function} | _kept(tool)
+    return {"type": "function", "function": function} | _others(tool, "type", "input_schema", *function)
 
 
-@translating
 def to_tool_choice(choice: Any, parallel: bool | None) -> Json:
     if isinstance(choice, dict) and "function" in choice:
         chosen: Json = {"type": "tool", "name": choice["function"]["name"]}
@@ -143,7 +150,6 @@ def to_tool_choice(choice: Any, parallel: bool | None) -> Json:
     return chosen | {"disable_parallel_tool_use": True} if parallel is False and choice != "none" else chosen
 
 
-@translating
 def from_tool_choice(choice: Json) -> Json:
     """OpenAI's `tool_choice`, with `parallel_tool_calls` where it is switched off."""
     names = {theirs: ours for ours, theirs in _TOOL_CHOICE.items()}

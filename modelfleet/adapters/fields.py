@@ -1,15 +1,8 @@
 """Which fields of a request a model is sent. None is dropped in silence."""
 
-import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
-
 from modelfleet.config.models import ModelSettings
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Json, Kind
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 # The fleet reads these, and each adapter writes its own.
 _OURS = frozenset({"model", "fleet", "stream", "stream_options", "max_tokens", "max_completion_tokens"})
@@ -65,18 +58,3 @@ def holders(fields: Json, name: str) -> list[Json]:
         if isinstance(content := message.get("content"), list):
             found += [part for part in content if name in part]
     return found
-
-
-def translating(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Report a request of the wrong shape as bad input, wherever a translation trips on it."""
-
-    @functools.wraps(function)
-    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        try:
-            return function(*args, **kwargs)
-        except KeyError as error:
-            raise FleetError("invalid_request", f"A part of the request lacks its field {error}.") from None
-        except (TypeError, AttributeError, ValueError) as error:
-            raise FleetError("invalid_request", f"A part of the request has the wrong shape: {error}.") from None
-
-    return guarded

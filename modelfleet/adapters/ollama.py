@@ -3,10 +3,11 @@
 from msgspec import json
 
 from modelfleet.adapters.base import Encoded
-from modelfleet.adapters.fields import admitted, translating, unsupported
+from modelfleet.adapters.fields import admitted, unsupported
 from modelfleet.adapters.ollama_connection import OllamaConnection
 from modelfleet.adapters.options import HttpOptions, check_settings
 from modelfleet.adapters.parts import arguments_of, inline_data, parts_of, stops_of
+from modelfleet.adapters.shapes import ChatShape, translating
 from modelfleet.adapters.transport import path_of
 from modelfleet.config.models import ModelSettings
 from modelfleet.domain.jobs import Json, Kind
@@ -31,7 +32,7 @@ class Ollama:
     def check(self, model: ModelSettings) -> None:
         check_settings(HttpOptions, model)
 
-    @translating
+    @translating(ChatShape)
     def encode(self, model: ModelSettings, kind: Kind, body: Json, *, max_output: int, stream: bool) -> Encoded:
         if kind == "rerank":
             raise unsupported("rerank requests", _WHERE)

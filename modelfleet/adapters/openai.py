@@ -10,9 +10,10 @@ from msgspec import Struct, json
 from modelfleet.adapters import failures, ollama
 from modelfleet.adapters.base import Encoded, OnFrames
 from modelfleet.adapters.compatible import CompatibleConnection
-from modelfleet.adapters.fields import admitted, holders, translating
+from modelfleet.adapters.fields import admitted, holders
 from modelfleet.adapters.options import HttpOptions, check_settings
 from modelfleet.adapters.reader import Reader, data_of
+from modelfleet.adapters.shapes import ChatShape, translating
 from modelfleet.adapters.transport import path_of
 from modelfleet.config.models import ModelSettings
 from modelfleet.config.routes import Timeouts
@@ -88,7 +89,7 @@ class OpenAI:
     def check(self, model: ModelSettings) -> None:
         check_settings(_Options, model)
 
-    @translating
+    @translating(ChatShape)
     def encode(self, model: ModelSettings, kind: Kind, body: Json, *, max_output: int, stream: bool) -> Encoded:
         options = model.options
         sent = {"model": model.model, **options.get("fields", {}), **admitted(model, kind, body)}

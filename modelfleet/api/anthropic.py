@@ -1,13 +1,16 @@
 """Anthropic's Messages format at the front: its requests become chat jobs, and their answers its messages."""
 
 from modelfleet.adapters import anthropic_format as pieces
+from modelfleet.adapters.failures import MISSHAPEN
 from modelfleet.adapters.frames import payloads
+from modelfleet.adapters.shapes import MessagesShape, translating
 from modelfleet.api.replies import encode, error_body
 from modelfleet.client.results import answer_of
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Json, Result
 
 
+@translating(MessagesShape)
 def chat_request(request: Json) -> Json:
     """A field that has no counterpart is kept as it is, for the model's adapter to forward or refuse by name."""
     body = {name: value for name, value in request.items() if value is not None}
@@ -71,8 +74,8 @@ class Anthropic:
         message = answer["choices"][0]["message"]
         try:
             content = pieces.to_blocks(message)
-        except FleetError as error:
-            reason = f"The model's answer does not fit Anthropic's format. {error.message}"
+        except (FleetError, *MISSHAPEN):
+            reason = f"The model's tool call does not fit Anthropic's format. Read it at /v1/jobs/{result.id}"
             raise FleetError("provider_error", reason, job=result.id) from None
         if (thought := _thought(message)) and not message.get("thinking_blocks"):
             content.insert(0, {"type": "thinking", "thinking": thought, "signature": ""})

@@ -159,6 +159,17 @@ def test_anthropic_reports_what_its_version_cannot_take(options, degraded):
     assert {"seed", "temperature"} - sent.keys() == set(degraded)
 
 
+def test_values_that_change_nothing_are_not_degraded():
+    neutral = {"temperature": 1, "top_p": 1.0, "presence_penalty": 0, "logit_bias": {}, "logprobs": False}
+    sent, encoded = encode(settings("anthropic", runtime="cloud"), **neutral)
+    assert not encoded.degraded and not sent.keys() & neutral.keys()
+
+
+def test_an_unknown_role_does_not_become_the_users():
+    with pytest.raises(FleetError, match="the role 'System'"):
+        encode(settings("anthropic"), messages=[{"role": "System", "content": "Be brief."}, *QUESTION])
+
+
 def test_a_cache_write_needs_its_price():
     with pytest.raises(FleetError, match="cache_write"):
         encode(settings("anthropic", runtime="cloud"), messages=says(CACHED))
@@ -193,6 +204,7 @@ def test_a_conversation_for_ollama():
         ({"kind": "rerank"}, "rerank"),
         ({"messages": says({"type": "image_url"})}, "image_url"),
         ({"messages": says(7)}, "wrong shape"),
+        ({"messages": says(IMAGE | {"image_url": "data:"})}, r"got `str` - at `messages\[0\].content\[0\].image_url`"),
         (
             {
                 "messages": [

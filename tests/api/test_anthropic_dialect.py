@@ -1,9 +1,13 @@
-"""Chunks that the test provider never sends, turned into Anthropic's events."""
+"""Anthropic's format at the front: unusual requests, and chunks that the test provider never sends."""
 
 import json
 
+import pytest
+
+from modelfleet.adapters.anthropic_format import to_tool
 from modelfleet.adapters.frames import frame
-from modelfleet.api.anthropic import Anthropic
+from modelfleet.api.anthropic import Anthropic, chat_request
+from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Result
 
 
@@ -48,3 +52,37 @@ def test_an_empty_answer_is_a_whole_message_that_names_its_stop_sequence():
     start, delta, stop = events_for(stop_reason="END")
     assert (start["type"], stop["type"]) == ("message_start", "message_stop")
     assert delta["delta"] == {"stop_reason": "stop_sequence", "stop_sequence": "END"}
+
+
+def translated(*blocks, role="user", **fields):
+    return chat_request({"max_tokens": 9, "messages": [{"role": role, "content": list(blocks) or "hi"}], **fields})
+
+
+NOTES = {"type": "document", "source": {"type": "text", "data": "Text."}}
+
+
+def test_a_tools_other_fields_and_a_documents_headings_reach_the_model():
+    tool = {"name": "f", "input_schema": {"type": "object"}, "input_examples": [{}]}
+    assert to_tool(translated(tools=[tool])["tools"][0]) == tool
+    (message,) = translated(NOTES | {"title": "Notes", "context": "A draft."})["messages"]
+    assert message["content"] == "Notes\n\nA draft.\n\nText."
+
+
+def test_unsigned_thinking_goes_back_as_the_reasoning_that_it_was():
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": ""}
+    (message,) = translated(thought, {"type": "text", "text": "Yes"}, role="assistant")["messages"]
+    assert message == {"role": "assistant", "reasoning_content": "Hm.", "content": "Yes"}
+
+
+@pytest.mark.parametrize(
+    ("blocks", "fields", "cause"),
+    [
+        ([NOTES | {"citations": {"enabled": True}}], {}, "`citations`"),
+        ([], {"tool_choice": "auto"}, "got `str` - at `tool_choice`"),
+        (["hi"], {}, r"at `messages\[0\].content\[0\]`"),
+        ([], {"tools": [{"name": "f"}]}, "input_schema"),
+    ],
+)
+def test_what_cannot_be_translated_is_refused_by_name(blocks, fields, cause):
+    with pytest.raises(FleetError, match=cause):
+        translated(*blocks, **fields)

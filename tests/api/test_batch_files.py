@@ -1,6 +1,7 @@
 """The files that `modelfleet run` reads and writes, as people really save them."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +72,19 @@ def test_columns_set_the_route_system_text_and_classification_and_the_rest_are_k
     assert (line.body["model"], line.columns) == ("small", {"model": "big", "Team": "red"})
 
 
+@pytest.mark.parametrize("written", [20, 20.0, "20", "20.0"])
+def test_a_number_is_read_in_every_form_of_line(saved, written):
+    body = chat("r", "hi", max_tokens=written)
+    lines = [{"prompt": "hi", "max_tokens": written}, body, {"body": body}]
+    bodies = [line.body for line in saved("\n".join(map(json.dumps, lines)), "in.jsonl").lines()]
+    assert [repr(body["max_tokens"]) for body in bodies] == ["20"] * 3
+
+
+def test_a_cell_for_stop_is_text_or_a_list(saved):
+    lines = saved('prompt;stop\na;END\nb;["x", "y"]\nc;[\nd;5\n').lines()
+    assert [line.body["stop"] for line in lines] == ["END", ["x", "y"], "[", "5"]
+
+
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
@@ -78,6 +92,7 @@ def test_columns_set_the_route_system_text_and_classification_and_the_rest_are_k
         ("b,,5", "`prompt` is empty"),
         ('b,"said" so', "quotes do not match"),
         ('b,hi,"1,200"', "`max_tokens` is '1,200'"),
+        ("b,hi,1.000", "`max_tokens` is '1.000'. Write it as a whole number"),
         ("a,again", "already has the id 'a'"),
         ("b,hi,,Confidential", "only a `classification` is obeyed"),
     ],
@@ -92,6 +107,10 @@ def test_a_bad_row_is_named_and_the_rest_are_read(saved, row, cause):
     ("line", "cause"),
     [
         ('{"prompt": "cut', "JSON"),
+        ('{"prompt": "a", "team": NaN}', "no NaN"),
+        ("{'prompt': 'a'}", "Python's notation"),
+        ('{"prompt": "a\tb"}', "must be escaped"),
+        ('{"prompt": "cut \\ud83d"}', "half of a character"),
         ("[1]", "one JSON object"),
         ('{"text": "hi"}', "expected `prompt`"),
         ('{"prompt": "a", "Prompt": "b"}', "differ only in case"),
@@ -99,7 +118,7 @@ def test_a_bad_row_is_named_and_the_rest_are_read(saved, row, cause):
         ('{"body": {}, "fleet": {"classification": "confidential"}}', "unknown key 'fleet'"),
         ('{"prompt": "a", "deep": ' + "[" * 500 + "]" * 500 + "}", "nested"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_a_bad_json_line_is_named_and_the_rest_are_read(saved, line, cause):
     first, bad, last = read(saved(f"{batch_line('a', 'r', 'first')}{line}\n{batch_line('c', 'r', 'last')}", "in.jsonl"))
@@ -125,8 +144,13 @@ def test_an_ambiguous_file_is_refused_before_anything_is_sent(saved, tmp_path, n
 
 
 def test_an_output_never_replaces_the_input_or_a_strangers_file(saved, tmp_path):
-    source, notes = saved(CLEAN), saved("My notes", "notes.txt").path
-    for target, cause in ((source.path, "file of its own"), (notes, "not a batch's output")):
+    source, notes = saved(CLEAN, "in.txt"), saved("My notes", "notes.txt").path
+    for target, cause in (
+        (source.path, "file of its own"),
+        (Path("-"), "file of its own"),
+        (tmp_path / "out.csv", "JSON Lines, not a table"),
+        (notes, "not a batch's output"),
+    ):
         with pytest.raises(FleetError, match=cause), open_output(source, target):
             pass
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"in.csv": CLEAN, "notes.txt": "My notes"}
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"in.txt": CLEAN, "notes.txt": "My notes"}

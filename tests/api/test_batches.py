@@ -11,7 +11,7 @@ import pytest
 
 from modelfleet.client.batches.inputs import Input
 from modelfleet.client.batches.running import WINDOW_LINES
-from modelfleet.testing import Fault
+from modelfleet.testing import Fault, Reply
 from tests.support.docs import examples
 from tests.support.fleet import until
 from tests.support.requests import batch_line, code_of, ended_batch, outputs_in, start_batch, text_in
@@ -141,6 +141,39 @@ def test_run_answers_in_order_and_again_sends_only_what_is_new(fleet, provider, 
         "echo third, and last",
     ]
     assert text_in(outputs_in((tmp_path / "out.jsonl.earlier").read_text())["a"]) == "echo first"
+
+
+def test_rows_without_ids_are_not_paid_for_again_when_they_move(fleet, provider, tmp_path):
+    source, target = tmp_path / "in.csv", tmp_path / "out.jsonl"
+    source.write_text("prompt,team\ngone,red\nsame,red\nsame,blue\nlast,red\n")
+    fleet.cli("run", source, "-o", target, "--route", "cloud")
+    assert len(provider.requests) == 4
+    provider.clear()
+    source.write_text("prompt,team\nsame,red\nsame,blue\nsame,grey\nlast,green\n")
+    assert fleet.json("run", source, "-o", target, "--route", "cloud")["resumed"] == 3
+    assert [request.prompt for request in provider.requests] == ["same"]
+    assert [
+        (name, text_in(line), line["columns"]["team"]) for name, line in outputs_in(target.read_text()).items()
+    ] == [
+        ("row-1", "echo same", "red"),
+        ("row-2", "echo same", "blue"),
+        ("row-3", "echo same", "grey"),
+        ("row-4", "echo last", "green"),
+    ]
+
+
+def test_a_plain_prompt_in_a_batch_of_embeddings_is_not_run_as_a_chat(gpt, provider):
+    batch = ended_batch(gpt, start_batch(gpt, ['{"model": "cloud", "prompt": "hi"}'], endpoint="/v1/embeddings"))
+    assert "needs a `body`" in gpt.files.content(batch.error_file_id).text
+    assert not provider.requests
+
+
+def test_ask_says_when_an_answer_is_a_fallbacks_or_cut_short(fleet, provider):
+    provider.model("cloud", faults=["server_error"])
+    provider.model("local", reply=Reply("Once upon", finish="length"))
+    done = fleet.cli("ask", "either", "hi")
+    assert done.stdout == "Once upon\n"
+    assert "local (a fallback)" in done.stderr and "stops at its cap" in done.stderr
 
 
 def test_the_examples_in_the_docs_run(fleet, tmp_path, monkeypatch, capsys):

@@ -12,12 +12,17 @@ from modelfleet.cli.options import at_site, json_option
 from modelfleet.cli.output import print_json, printable
 from modelfleet.client import AsyncClient, AsyncJob
 from modelfleet.client.job import text_in
-from modelfleet.client.results import job_json
+from modelfleet.client.results import answer_of, job_json
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Result
 from modelfleet.domain.money import format_money
 from modelfleet.store import presence
+
+_CUT_SHORT = {
+    "length": ". The answer stops at its cap: raise the model's `max_output`",
+    "content_filter": ". The provider's filter stopped the answer",
+}
 
 
 @click.command()
@@ -50,7 +55,13 @@ async def command(site: Site, route: str, text: str, as_json: bool, **options: o
         raise FleetError("approval_required", f"Job {job.id} awaits an approval. See `modelfleet approvals`.")
     result.answer()
     if not as_json:
-        click.secho(f"{result.model}, {format_money(result.cost)} USD, {job.id}", dim=True, err=True)
+        click.secho(_footer(result), dim=True, err=True)
+
+
+def _footer(result: Result) -> str:
+    model = f"{result.model} (a fallback)" if result.fallback else result.model
+    finish = answer_of(result)["choices"][0].get("finish_reason")
+    return f"{model}, {format_money(result.cost)} USD, {result.id}{_CUT_SHORT.get(finish, '')}"
 
 
 async def _print_stream(job: AsyncJob) -> Result:

@@ -6,6 +6,7 @@ in OpenAI's batch format. Lines that already have an answer in it are not sent a
 
 import asyncio
 import dataclasses
+import time
 from pathlib import Path
 
 import click
@@ -22,6 +23,7 @@ from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.money import format_money
 
+_LONG_SILENCE = 30  # seconds
 _HELD_UP = {
     "store_unavailable": "Waiting for the store to come back.",
     "backlog_full": "Waiting for room in the backlog.",
@@ -72,7 +74,7 @@ async def _run_with_progress(batch: Batch, output: Output) -> None:
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}"))
     console = Console(stderr=True, markup=False, highlight=False)
     running = asyncio.create_task(batch.run())
-    said = set()
+    said, done, moved = set(), output.resumed, time.monotonic()
     try:
         with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as progress:
             bar = progress.add_task("", total=output.total, completed=output.resumed)
@@ -80,9 +82,10 @@ async def _run_with_progress(batch: Batch, output: Output) -> None:
                 await asyncio.wait([running], timeout=0.25)
                 failed = output.failures.total()
                 description = f"{failed:,} failed, {format_money(output.cost)} USD"
-                done = output.resumed + output.succeeded + failed
+                if (ended := output.resumed + output.succeeded + failed) > done:
+                    done, moved = ended, time.monotonic()
                 progress.update(bar, completed=done, description=description, refresh=True)
-                if (notice := _notice(batch)) and notice not in said:
+                if (notice := _notice(batch, time.monotonic() - moved)) and notice not in said:
                     said.add(notice)
                     console.print(notice, soft_wrap=True)
     except asyncio.CancelledError:
@@ -93,11 +96,13 @@ async def _run_with_progress(batch: Batch, output: Output) -> None:
     await running
 
 
-def _notice(batch: Batch) -> str | None:
+def _notice(batch: Batch, silence: float) -> str | None:
     if batch.held_up_by:
         return _HELD_UP[batch.held_up_by]
     if batch.awaiting_approval:
         return f"Some lines of {batch.id} need an operator's approval: see `modelfleet approvals`."
+    if silence > _LONG_SILENCE:
+        return "No line has ended for a while. Lines wait for a model that is down or busy: see `modelfleet status`."
     return None
 
 

@@ -17,10 +17,11 @@ KINDS: dict[str, Kind] = {"/v1/chat/completions": "chat", "/v1/embeddings": "emb
 _ENVELOPE = ("custom_id", "method", "url", "body")
 _ID_NAMES = ("custom_id", "id")
 _ROUTE_NAMES = ("route", "model")
-_REQUEST_FIELDS = (
-    *("max_tokens", "max_completion_tokens", "temperature", "top_p", "seed", "n", "stop"),
-    *("response_format", "tools", "tool_choice", "fleet"),
-)
+_COUNTS = ("max_tokens", "max_completion_tokens", "seed", "n")
+_SHARES = ("temperature", "top_p")  # never a thousand, so a comma in one is a decimal comma
+_WORDS = ("stop", "tool_choice")  # text, or else a list or an object
+_REQUEST_FIELDS = (*_COUNTS, *_SHARES, *_WORDS, "response_format", "tools", "fleet")
+_CHAT = "/v1/chat/completions"
 _DEEPEST_COLUMN = 64
 _JOB_OPTIONS = ("classification", "boundary")
 _UNDECODED = re.compile("[\udc80-\udcff]")  # what errors="surrogateescape" leaves of a bad byte
@@ -55,18 +56,18 @@ class LineReader:
         route: str | None = None,
         usual_route: str | None = None,
         column: str = "prompt",
-        url: str = "/v1/chat/completions",
+        url: str = _CHAT,
     ) -> None:
         self._url = url  # for lines that name none
         self._route = route  # overrides the lines' own
         self._usual_route = usual_route  # for lines that name none
         self._column = column_name(column)
         self._count = 0
-        self._ids = sqlite3.connect("")  # a temporary database spills to disk, so memory stays level
-        self._ids.execute("CREATE TABLE seen (id BLOB PRIMARY KEY) WITHOUT ROWID")
+        self._seen = sqlite3.connect("")  # a temporary database spills to disk, so memory stays level
+        self._seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY, times INT) WITHOUT ROWID")
 
     def close(self) -> None:
-        self._ids.close()
+        self._seen.close()
 
     def json(self, number: int, text: str) -> Line:
         if not is_text(text):
@@ -86,8 +87,9 @@ class LineReader:
         given = next((record.pop(names.pop(name)) for name in _ID_NAMES if name in names), None)
         if isinstance(given, dict | list):
             return self.fault(number, "its id must be a string")
-        custom_id = f"row-{self._count + 1}" if given is None or given == "" else str(given)
-        if not self._is_new(custom_id):
+        named = given is not None and given != ""
+        custom_id = str(given) if named else f"row-{self._count + 1}"
+        if self._occurrence(custom_id) > 1:
             return self.fault(number, f"an earlier line already has the id {custom_id[:100]!r}")
         try:
             if len(names) < len(record):
@@ -95,7 +97,8 @@ class LineReader:
             kind, body, columns = self._request(record, names)
             if columns:
                 check_nesting(columns, _DEEPEST_COLUMN)
-            digest = _digest(msgspec.json.encode([custom_id, kind, body], order="sorted"))
+            # A row's number is no part of what it asks: it changes when a row above is added or removed.
+            digest = _digest([custom_id if named else self._occurrence([kind, body]), kind, body])
         except ValueError as error:
             return self.fault(number, str(error), custom_id)
         except (RecursionError, FleetError):
@@ -107,15 +110,21 @@ class LineReader:
         self._count += 1
         message = f"Line {number}: {reason}"
         fault = Failure("invalid_line", message)
-        return Line(self._count, custom_id or f"line-{number}", _digest(message.encode()), 0, fault=fault)
+        return Line(self._count, custom_id or f"line-{number}", _digest(message), 0, fault=fault)
 
-    def _is_new(self, custom_id: str) -> bool:
-        # The digest alone, since an id may be confidential and this file is not sealed.
-        return bool(self._ids.execute("INSERT OR IGNORE INTO seen VALUES (?)", [_digest(custom_id.encode())]).rowcount)
+    def _occurrence(self, value: object) -> int:
+        """How often it has been seen, now included."""
+        # The digest alone, since the value may be confidential and this file is not sealed.
+        count = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (digest) DO UPDATE SET times = times + 1"
+        digest = [_digest(value)]
+        self._seen.execute(count, digest)
+        return int(self._seen.execute("SELECT times FROM seen WHERE digest = ?", digest).fetchone()[0])
 
     def _request(self, record: Json, names: dict[str, str]) -> tuple[Kind, Json, Json]:
         kind: Kind = "chat"
         columns: Json = {}
+        if self._url != _CHAT and "body" not in names:
+            raise ValueError(f"a line for {self._url} needs a `body`, as in OpenAI's batch format")
         if self._column in names and not {"messages", "method"} & (names.keys() - {self._column}):
             body = self._from_prompt(record, names)
             columns = record
@@ -128,7 +137,8 @@ class LineReader:
             raise ValueError(f"expected `{self._column}`, `messages`, or the `body` of OpenAI's batch format")
         if not (route := self._route or body.get("model") or self._usual_route):
             raise ValueError("it names no route. Give it a `model`, or give `modelfleet run` a --route")
-        return kind, body | {"model": route}, columns
+        numbers = {name: _typed(name, body[name]) for name in (*_COUNTS, *_SHARES) if name in body}
+        return kind, body | numbers | {"model": route}, columns
 
     def _from_prompt(self, record: Json, names: dict[str, str]) -> Json:
         """Takes what it uses out of the record."""
@@ -165,17 +175,26 @@ def _from_envelope(record: Json) -> tuple[Kind, Json]:
 
 
 def _typed(name: str, value: Any) -> Any:
-    """A spreadsheet's cells are all text."""
-    if not isinstance(value, str) or name in ("stop", "tool_choice"):
-        return value
-    share = name in ("temperature", "top_p")  # never a thousand, so a comma in it is a decimal one
-    try:
-        typed = decode_json(value.replace(",", ".") if share else value)
-    except FleetError:
-        raise ValueError(f"`{name}` is {value[:100]!r}. Write it as in JSON, and a number like 1000 or 0.5") from None
-    if isinstance(typed, float) and not share and value.endswith(".0"):
-        return int(typed)  # as a data frame writes a column that has gaps
+    """A spreadsheet's cells are all text, and a data frame writes 20.0 for 20 in a column that has gaps."""
+    typed = value
+    if isinstance(value, str):
+        try:
+            typed = decode_json(value.replace(",", ".") if name in _SHARES else value)
+        except FleetError:
+            if name not in _WORDS:
+                raise _mistyped(name, value) from None
+    if name in _WORDS:
+        return typed if isinstance(typed, list | dict) else value
+    if name in _COUNTS and isinstance(typed, float):
+        if not str(value).endswith(".0"):  # 1.000 may be a thousand
+            raise _mistyped(name, value)
+        return int(typed)
     return typed
+
+
+def _mistyped(name: str, value: object) -> ValueError:
+    example = "a whole number like 1000" if name in _COUNTS else "a number like 0.5" if name in _SHARES else "JSON"
+    return ValueError(f"`{name}` is {str(value)[:100]!r}. Write it as {example}")
 
 
 def _check_unmarked(columns: Json) -> None:
@@ -193,5 +212,5 @@ def _move_options(body: Json, options: Json) -> None:
             raise ValueError(f"`{name}` is at odds with its `fleet` options")
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=12).hexdigest()
+def _digest(value: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=12).hexdigest()

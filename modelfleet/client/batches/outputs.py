@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import sqlite3
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,7 +17,7 @@ import msgspec
 
 from modelfleet.client.batches.inputs import Input
 from modelfleet.client.batches.lines import Line
-from modelfleet.client.batches.running import output_id
+from modelfleet.client.batches.running import labels_of, output_id
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import Failure, Json
 from modelfleet.domain.money import parse_money
@@ -51,15 +52,13 @@ class Output:
 
     async def unanswered(self) -> AsyncIterator[Line]:
         for line in self._source.lines():
-            if not self._index.execute("SELECT 1 FROM outputs WHERE id = ?", [output_id(line)]).fetchone():
+            if self._start_of(line) is None:
                 yield line
             if line.index % _LINES_PER_TURN == 0:
                 await asyncio.sleep(0)
 
     async def write(self, line: Line, output: Json) -> None:
-        self._index.execute("REPLACE INTO outputs VALUES (?, ?, ?)", [output["id"], self._file.tell(), line.index])
-        self._file.write(msgspec.json.encode(output) + b"\n")
-        self._file.flush()
+        self._append(line, output)
         if "fleet" in output:
             self.cost += parse_money(output["fleet"]["cost"])
         if error := output["error"]:
@@ -81,12 +80,21 @@ class Output:
         _marker(self._path).unlink()
         return earlier if left_over else None
 
+    def _append(self, line: Line, output: Json) -> None:
+        start = self._file.seek(0, os.SEEK_END)
+        self._index.execute("REPLACE INTO outputs VALUES (?, ?, ?)", [output["id"], start, line.index])
+        self._file.write(msgspec.json.encode(output) + b"\n")
+        self._file.flush()
+
+    def _text_at(self, start: int) -> bytes:
+        self._file.seek(start)
+        return self._file.readline().removeprefix(BOM_UTF8).rstrip()
+
     def _copy(self, which: str, target: Path, mode: str) -> None:
         with target.open(mode) as copy:
             shutil.copymode(self._path, target)
             for (start,) in self._index.execute(f"SELECT start FROM outputs WHERE {which}"):
-                self._file.seek(start)
-                copy.write(self._file.readline().rstrip() + b"\n")
+                copy.write(self._text_at(start) + b"\n")
             copy.flush()
             os.fsync(copy.fileno())
 
@@ -96,7 +104,7 @@ class Output:
         start, text = 0, b"\n"
         for number, text in enumerate(self._file, 1):
             try:
-                written = decode(text.removeprefix(b"\xef\xbb\xbf")) if text.strip() else None
+                written = decode(text.removeprefix(BOM_UTF8)) if text.strip() else None
             except (msgspec.DecodeError, UnicodeError):
                 # A run that was killed may have left its last line half written.
                 if not text.endswith(b"\n") and _OPENING.startswith(text[: len(_OPENING)]):
@@ -114,16 +122,28 @@ class Output:
     def _match_input(self) -> None:
         for line in self._source.lines():
             self.total += 1
-            matched = self._index.execute("UPDATE outputs SET place = ? WHERE id = ?", [line.index, output_id(line)])
-            self.resumed += matched.rowcount
+            if (start := self._start_of(line)) is None:
+                continue
+            self.resumed += 1
+            output = msgspec.json.decode(self._text_at(start))
+            if (output["custom_id"], output.pop("columns", {})) == (line.custom_id, line.columns):
+                self._index.execute("UPDATE outputs SET place = ? WHERE id = ?", [line.index, output_id(line)])
+            else:  # it asks the same, but it has moved, or a column that no model sees was edited
+                self._append(line, output | labels_of(line))
+
+    def _start_of(self, line: Line) -> int | None:
+        found = self._index.execute("SELECT start FROM outputs WHERE id = ?", [output_id(line)]).fetchone()
+        return int(found[0]) if found else None
 
 
 @contextmanager
 def open_output(source: Input, path: Path) -> Iterator[Output]:
     """Until the run finishes, a marker beside the file holds the batch's id and keeps other runs out."""
-    path = path.resolve()
-    if path.exists() and (not path.is_file() or path.samefile(source.path)):
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise FleetError("invalid_request", f"{path}: the output is JSON Lines, not a table. End its name in .jsonl")
+    if str(path) == "-" or (path.exists() and (not path.is_file() or path.samefile(source.path))):
         raise FleetError("conflict", f"{path}: the output must be a file of its own")
+    path = path.resolve()
     try:
         with ExitStack() as stack:
             marker = stack.enter_context(_marker(path).open("a+", encoding="ascii"))

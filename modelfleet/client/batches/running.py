@@ -143,9 +143,13 @@ def output_id(line: Line) -> str:
     return f"batch_req_{line.digest}"
 
 
+def labels_of(line: Line) -> Json:
+    """What an output copies from its line."""
+    return {"id": output_id(line), "custom_id": line.custom_id} | ({"columns": line.columns} if line.columns else {})
+
+
 def _unsent(line: Line, error: Failure | None) -> Json:
-    output = {"id": output_id(line), "custom_id": line.custom_id, "response": None, "error": error}
-    return output | {"columns": line.columns} if line.columns else output
+    return labels_of(line) | {"response": None, "error": error}
 
 
 def _output(line: Line, result: Result) -> Json:
