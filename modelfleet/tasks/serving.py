@@ -1,5 +1,6 @@
 """Keeps a router's copy of every routing plan fresh."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 
@@ -14,7 +15,7 @@ from modelfleet.store.secrets import Secrets
 from modelfleet.vetting.chooser import Chooser, bindings_of
 from modelfleet.vetting.matcher import Matcher
 
-_POLL = 0.02  # seconds
+POLL = 0.02  # seconds: no job is routed on a plan that was replaced longer ago
 
 
 @dataclass
@@ -34,16 +35,18 @@ class Serving:
         self._catalogue: Catalogue | None = None
         self._copies: dict[str, _Copy] = {}
         self._polled = 0.0
+        self._polling = asyncio.Lock()
 
     async def refresh(self, settings: Settings, catalogue: Catalogue) -> None:
         if settings is not self._settings or catalogue is not self._catalogue:
             self._rebind(settings, catalogue)
-        if self._copies and time.monotonic() - self._polled >= _POLL:
-            self._polled = time.monotonic()
-            stamps = await vetting_plans.stamps(self._store)
-            for route, copy in self._copies.items():
-                if (stamp := stamps.get(route, ("", ""))) != copy.stamp:
-                    await self._read(route, copy, stamp)
+        async with self._polling:  # a pass that starts meanwhile waits for the news too
+            if self._copies and (started := time.monotonic()) - self._polled >= POLL:
+                stamps = await vetting_plans.stamps(self._store)
+                for route, copy in self._copies.items():
+                    if (stamp := stamps.get(route, ("", ""))) != copy.stamp:
+                        await self._read(route, copy, stamp)
+                self._polled = started
 
     def choose(self, job: Job, content: Content, options: JobOptions, now: float) -> Choice:
         """Only single chat answers are vetted: two models' embeddings or scores never stand in for each other."""

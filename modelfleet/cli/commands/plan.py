@@ -22,6 +22,7 @@ from modelfleet.domain.routing_plan import Controls
 from modelfleet.store import vetting_state
 from modelfleet.store.connection import Store
 from modelfleet.tasks.reports import route_report
+from modelfleet.tasks.serving import POLL
 from modelfleet.vetting import controls
 
 _PATIENCE = 10  # seconds for a vet worker to take an order up
@@ -104,6 +105,7 @@ async def _taken_up(store: Store, route: str, stored: Controls) -> None:
         raise FleetError(
             "not_ready", "Stored, but not in force until a vet worker runs: `modelfleet worker vet`."
         ) from None
+    await asyncio.sleep(POLL)
 
 
 async def _print_history(store: Store, routes: list[str], as_json: bool) -> None:

@@ -8,8 +8,10 @@ for index = 5, #ARGV, 2 do
   end
 end
 local earlier = call('HGET', KEYS[3], ARGV[1])
-earlier = earlier and cjson.decode(earlier) or {first = tonumber(ARGV[2]), batches = 0}
+local at = tonumber(ARGV[2])
+earlier = earlier and cjson.decode(earlier) or {first = at, last = at, batches = 0}
 call('HSET', KEYS[3], ARGV[1], cjson.encode({
-  first = earlier.first, last = tonumber(ARGV[2]), batches = earlier.batches + (#ARGV > 4 and 1 or 0), span = ARGV[3],
+  first = math.min(earlier.first, at), last = math.max(earlier.last, at),
+  batches = earlier.batches + (#ARGV > 4 and 1 or 0), span = ARGV[3],
 }))
 wake('analyse')
