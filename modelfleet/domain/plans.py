@@ -57,6 +57,11 @@ class Node(Struct, frozen=True, omit_defaults=True):
     edges: tuple[Edge, ...] = ()
     branches: tuple[str, ...] = ()
 
+    @property
+    def check(self) -> str | None:
+        """The node that follows its success."""
+        return next((edge.target for edge in self.edges if "ok" in edge.triggers), None)
+
 
 class Plan(Struct, frozen=True):
     """A tree, stored with equal subtrees shared. No path meets a node twice, and branches share no node."""

@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+from msgspec import Struct
+
 from modelfleet.config.options import JobOptions
 from modelfleet.config.settings import Settings
 from modelfleet.domain.jobs import Job
@@ -10,6 +12,7 @@ from modelfleet.domain.plans import Node, Outcome, Plan
 from modelfleet.registry.qualification import GENERAL, fingerprint, interval
 from modelfleet.store import registry
 from modelfleet.store.connection import Store
+from modelfleet.store.settings import PublishedSettings
 from modelfleet.telemetry import logs
 
 WINDOW = 50  # answers
@@ -25,47 +28,65 @@ def has_risen(past_answers: int, past_errors: int, answers: int, errors: int) ->
     )
 
 
+class Task(Struct, frozen=True, array_like=True):
+    """What a live job's answers are counted under."""
+
+    route: str
+    role: str
+    fair: bool  # a caller's own validators may be impossible to meet, and must not take a model from everyone
+
+
+def task_of(job: Job, options: JobOptions, settings: Settings) -> Task | None:
+    if job.purpose != "live" or (route := settings.routes.get(job.route)) is None:
+        return None
+    return Task(job.route, options.role or route.role or GENERAL, options.validation is None)
+
+
 class LiveOutcomes:
-    """Counts in memory, so that a job costs no further call to the store."""
+    """Counts in memory, so that a job costs no further call to the store.
 
-    def __init__(self, store: Store) -> None:
+    `invalid` is the model's own error. `failed` is an outage or a bad request.
+    """
+
+    def __init__(self, store: Store, published: PublishedSettings) -> None:
         self._store = store
-        self._counts: Counter[tuple[str, str | None, str, str, str, bool]] = Counter()
+        self._published = published
+        self._counts: Counter[tuple[str, str | None, Task, str]] = Counter()
         self._answering: set[str] = set()
-        self._settings = Settings()
 
-    def add(self, job: Job, options: JobOptions, settings: Settings, plan: Plan, outcomes: dict[str, Outcome]) -> None:
-        if job.purpose != "live" or (route := settings.routes.get(job.route)) is None:
+    def add_attempt(self, task: Task, model: str, outcome: Outcome, *, checked: bool) -> None:
+        """A worker's part: all but the answers that are yet to be `checked`."""
+        if outcome.trigger == "ok":
+            self._answering.add(model)
+            self._counts[model, outcome.revision, task, "ok"] += not checked
             return
-        self._settings = settings
-        role = options.role or route.role or GENERAL
-        # A caller's own validators may be impossible to meet, and must not take a model from everyone.
-        fair = options.validation is None
+        # Unreadable replies among good ones are the model's own. An unbroken run of them is an outage.
+        own = outcome.code == "malformed_reply" and model in self._answering
+        self._answering.discard(model)
+        self._counts[model, outcome.revision, task, "invalid" if own else "failed"] += 1
+
+    def add_checks(self, task: Task, plan: Plan, outcomes: dict[str, Outcome]) -> None:
+        """A router's part, once a job has ended."""
         for node_id, outcome in outcomes.items():
             node = plan.nodes[node_id]
-            if node.model and node.step == "answer":
-                verdict = _verdict(node, plan, outcomes)
-                # Unreadable replies among good ones are the model's own. An unbroken run of them is an outage.
-                if outcome.code == "malformed_reply" and node.model in self._answering:
-                    verdict = "invalid"
-                (self._answering.add if outcome.trigger == "ok" else self._answering.discard)(node.model)
-                self._counts[node.model, outcome.revision, job.route, role, verdict, fair] += 1
+            if node.model and node.step == "answer" and node.check and outcome.trigger == "ok":
+                self._counts[node.model, outcome.revision, task, _verdict(node, plan, outcomes)] += 1
 
     async def flush(self) -> None:
         counts, self._counts = self._counts, Counter()
         answers: Counter[tuple[str, str | None, str]] = Counter()
         errors: Counter[tuple[str, str | None, str]] = Counter()
         writes = []
-        for (model, revision, route, role, verdict, fair), count in counts.items():
-            writes.append(registry.count_outcome(self._store, model, role, verdict, count))
-            if fair and verdict != "failed":
-                answers[model, revision, route] += count
-                errors[model, revision, route] += count if verdict == "invalid" else 0
+        for (model, revision, task, verdict), count in (+counts).items():
+            writes.append(registry.count_outcome(self._store, model, task.role, verdict, count))
+            if task.fair and verdict != "failed":
+                answers[model, revision, task.route] += count
+                errors[model, revision, task.route] += count if verdict == "invalid" else 0
         await asyncio.gather(*writes, *(self._weigh(*scope, answers[scope], errors[scope]) for scope in answers))
 
     async def _weigh(self, model: str, revision: str | None, route: str, answers: int, errors: int) -> None:
         # A route whose validators change starts a new history. A new version is held to the old one's.
-        validation = getattr(self._settings.routes.get(route), "validation", None)
+        validation = getattr(self._published.current.routes.get(route), "validation", None)
         scope = f"{route} {fingerprint(validation and validation.model_dump(mode='json'))}"
         window = await registry.count_errors(self._store, model, scope, answers, errors, WINDOW)
         if window and has_risen(*window):
@@ -76,10 +97,7 @@ class LiveOutcomes:
 
 
 def _verdict(node: Node, plan: Plan, outcomes: dict[str, Outcome]) -> str:
-    """`invalid` is the model's own error. `failed` is an outage or a bad request."""
-    if outcomes[node.id].trigger != "ok":
-        return "failed"
-    while following := next((edge.target for edge in node.edges if "ok" in edge.triggers), None):
+    while following := node.check:
         node = plan.nodes[following]
         if node.kind != "validation" or following not in outcomes:
             break

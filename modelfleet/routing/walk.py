@@ -54,4 +54,4 @@ def _due(
         return running or (Due(node, tuple(branch.last.id for branch in branches)),)
     if node.step != "answer":
         return (Due(node, passed),)
-    return (Due(node, live=alone and not any("ok" in edge.triggers for edge in node.edges)),)
+    return (Due(node, live=alone and not node.check),)

@@ -13,6 +13,14 @@ _ADVANCE = Script("advance")
 _CAPACITY = Script("capacity")
 
 
+class Ending(Struct, omit_defaults=True):
+    code: str | None = None  # None is success
+    retry_after: float | None = None
+    model: str | None = None
+    answer: str | None = None
+    fallback: bool = False
+
+
 class Attempt(Struct, omit_defaults=True):
     id: str  # JOB.FENCE.NODE
     node: str
@@ -23,6 +31,7 @@ class Attempt(Struct, omit_defaults=True):
     rpm: int | None = None
     tpm: int | None = None
     tokens: int | None = None  # what it counts for against `tpm`
+    ending: Ending | None = None  # the job's, if this succeeds; it then needs no further look from a router
 
 
 class Limit(Struct):
@@ -35,14 +44,6 @@ class Binding(Struct):
 
     amount: str
     budgets: list[Limit]
-
-
-class Ending(Struct, omit_defaults=True):
-    code: str | None = None  # None is success
-    retry_after: float | None = None
-    model: str | None = None
-    answer: str | None = None
-    fallback: bool = False
 
 
 class Move(Struct, omit_defaults=True):

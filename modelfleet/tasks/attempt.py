@@ -20,6 +20,7 @@ from modelfleet.domain.plans import Artifact, AttemptError, Outcome, Proposal
 from modelfleet.gate.dispatch import dispatch
 from modelfleet.gate.refusals import Refusal
 from modelfleet.registry.hosted import Run
+from modelfleet.registry.live import LiveOutcomes
 from modelfleet.store import attempts
 from modelfleet.store.attempts import Claim
 from modelfleet.store.connection import Store, patiently
@@ -50,12 +51,14 @@ class Attempts:
         store: Store,
         secrets: Secrets,
         published: PublishedSettings,
+        live: LiveOutcomes,
         placement: Placement,
         connection: Callable[[str], Connection],
     ) -> None:
         self._store = store
         self._secrets = secrets
         self._published = published
+        self._live = live
         self._placement = placement
         self._connection = connection
         self._cloud = secrets.role == "cloud"
@@ -86,6 +89,8 @@ class Attempts:
             if self._leased.get(attempt) is asyncio.current_task():  # else this was a repeated message
                 del self._leased[attempt]
         free_slot()
+        if told.task:
+            self._live.add_attempt(told.task, told.model, outcome, checked=told.checked)
         return await claim.report(outcome, key.seal(json.encode(artifact), "artifact"), estimated=estimated)
 
     async def renew(self) -> None:

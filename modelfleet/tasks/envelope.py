@@ -5,6 +5,7 @@ from msgspec import Struct, msgpack
 from modelfleet.adapters import Encoded
 from modelfleet.domain.jobs import Kind, Purpose
 from modelfleet.gate.permits import Pass
+from modelfleet.registry.live import Task
 from modelfleet.store.secrets import Secrets
 
 
@@ -21,6 +22,8 @@ class Envelope(Struct, frozen=True, array_like=True):
     prompt_bytes: int
     live: bool  # its text goes to the caller as it arrives
     answers: bool  # as against reviewing or arbitrating
+    checked: bool  # a check follows its answer
+    task: Task | None  # what its answer counts under, if it is a live one
     trace: str | None
     pass_: Pass | None
 

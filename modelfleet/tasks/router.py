@@ -12,7 +12,7 @@ from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import approvals
 from modelfleet.gate.notary import Notary
 from modelfleet.registry import catalogue
-from modelfleet.registry.live import LiveOutcomes
+from modelfleet.registry.live import LiveOutcomes, task_of
 from modelfleet.routing import Decision
 from modelfleet.store import jobs, ledger, moves
 from modelfleet.store.connection import Store, is_outage
@@ -30,14 +30,16 @@ _OUTLOOK_AGE = 0.5  # seconds
 
 
 class Router:
-    def __init__(self, store: Store, secrets: Secrets, published: PublishedSettings, desk: str) -> None:
+    def __init__(
+        self, store: Store, secrets: Secrets, published: PublishedSettings, live: LiveOutcomes, desk: str
+    ) -> None:
         self._store = store
         self._secrets = secrets
         self._published = published
         self._desk = desk
         self._notary = Notary(secrets)
         self._serving = Serving(store, secrets)
-        self.live = LiveOutcomes(store)
+        self._live = live
         self._outlook: Outlook | None = None
         self._looked = 0.0
         self._arrivals = 0
@@ -78,7 +80,8 @@ class Router:
                     await turn.follow(decision.plan)
                     moved, _ = await moves.advance(self._store, turn.move, turn.fields)
                     if moved == "moved" and turn.move.ending:
-                        self.live.add(job, options, outlook.settings, decision.plan, record.outcomes)
+                        if task := task_of(job, options, outlook.settings):
+                            self._live.add_checks(task, decision.plan, record.outcomes)
                         turn.describe(span)
                 else:
                     await self._bind(turn)

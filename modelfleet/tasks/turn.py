@@ -19,6 +19,7 @@ from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import permits
 from modelfleet.gate.notary import Notary
 from modelfleet.gate.refusals import Refusal
+from modelfleet.registry.live import task_of
 from modelfleet.routing import Due, Progress
 from modelfleet.routing.traits import BYTES_PER_TOKEN
 from modelfleet.store.moves import Attempt, Ending, Move
@@ -26,6 +27,7 @@ from modelfleet.store.record import JobRecord
 from modelfleet.store.secrets import Secrets
 from modelfleet.tasks import envelope
 from modelfleet.tasks.outlook import Outlook, Room
+from modelfleet.telemetry import tracing
 from modelfleet.telemetry.tracing import Span
 from modelfleet.vetting import same_answer
 
@@ -105,7 +107,7 @@ class Turn:
                     await self._conclude(due)
                 else:
                     started.add(due.node.id)
-                    await self._start(due, in_branch=due.node is not progress.last)
+                    await self._start(due, progress)
             if self.move.ending:
                 return None
 
@@ -149,14 +151,14 @@ class Turn:
         outcome = replace(called or Outcome(trigger, ended=self.now), trigger=trigger, unread=False)
         self.fields |= record.note(node.id, outcome, artifact)
 
-    async def _start(self, due: Due, *, in_branch: bool) -> None:
+    async def _start(self, due: Due, progress: Progress) -> None:
         record, job, node = self.record, self.record.job, due.node
         model = self.outlook.settings.models.get(node.model or "")
         queue = self._room.queue_for(job, node)
         up = self.outlook.planner.available(node, self.now, on_trial=job.purpose == "qualification")
         if model is None or model.cloud != node.cloud or not up or queue not in self.outlook.capacity:
             failure = Failure("no_eligible_provider", f"No worker can run {node.model} now. See `modelfleet models`.")
-            if in_branch or any("unavailable" in edge.triggers for edge in node.edges):
+            if node is not progress.last or any("unavailable" in edge.triggers for edge in node.edges):
                 return self._fail(node, "unavailable", failure)
             return self.refuse(failure, may_wait=True)
         if (resumes := self._backoff(node)) > self.now:
@@ -166,7 +168,7 @@ class Turn:
             return None
         self._room.use(queue)
         try:
-            self.move.attempts.append(await self._attempt(due, queue))
+            self.move.attempts.append(await self._attempt(due, queue, self._foreseen(due, progress)))
         except FleetError as error:
             self._room.use(queue, -1)
             if isinstance(error, Refusal):
@@ -177,7 +179,14 @@ class Turn:
             self._fail(node, trigger, Failure(error.code, error.message))
         return None
 
-    async def _attempt(self, due: Due, queue: str) -> Attempt:
+    def _foreseen(self, due: Due, progress: Progress) -> Ending | None:
+        """How the job ends if an attempt succeeds, where that leaves a router nothing to check, count or trace."""
+        checked = any(outcome.trigger == "ok" for outcome in self.record.outcomes.values())
+        if not due.live or checked or tracing.enabled():
+            return None
+        return Ending(model=due.node.model, answer=due.node.id, fallback=progress.fallback)
+
+    async def _attempt(self, due: Due, queue: str, ending: Ending | None) -> Attempt:
         """Encode a node's exact bytes, and seal them for a worker."""
         record, job, node, settings = self.record, self.record.job, due.node, self.outlook.settings
         assert node.model
@@ -211,6 +220,8 @@ class Turn:
             prompt_bytes=size,
             live=live,
             answers=node.step == "answer",
+            checked=node.check is not None,
+            task=task_of(job, self.options, settings) if node.step == "answer" else None,
             trace=job.trace,
             pass_=pass_,
         )
@@ -221,7 +232,7 @@ class Turn:
         # As providers count against their own limits: an estimate of the input, and the whole cap.
         tokens = size // BYTES_PER_TOKEN + node.max_output * record.traits.choices if rpm or tpm else None
         permit = pass_.permit.id if pass_ else None
-        return Attempt(attempt, node.id, node.model, queue, told.ceiling, permit, rpm, tpm, tokens)
+        return Attempt(attempt, node.id, node.model, queue, told.ceiling, permit, rpm, tpm, tokens, ending)
 
     def _attempt_id(self, node: Node) -> str:
         return f"{self.move.job}.{self.move.fence}.{node.id}"

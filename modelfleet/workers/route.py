@@ -23,7 +23,7 @@ _SWEEP_EVERY = 0.1  # seconds, and so the precision of back-offs and deadlines
 @cache
 def router_of(worker: Worker) -> Router:
     desk = FLEET_DESK if worker.role == "route" else desk_of(worker.host)
-    return Router(worker.store, worker.secrets, worker.published, desk)
+    return Router(worker.store, worker.secrets, worker.published, worker.live, desk)
 
 
 @task("route")
@@ -99,7 +99,6 @@ async def run(worker: Worker) -> None:
     worker.every(0.25, router.look)
     worker.every(0.5, watch_memory)
     worker.every(_SWEEP_EVERY, lambda: sweep.sweep(worker.store, lease=worker.settings.limits.lease, full=full))
-    worker.every(1, router.live.flush)
     worker.consume(FLEET_DESK, 2)  # so that one pass is worked out while the other's moves are being synced
     notices.start(worker)
     await worker.arrive()

@@ -11,7 +11,6 @@ from modelfleet.tasks.attempt import Attempts
 from modelfleet.tasks.outlook import queue_of
 from modelfleet.workers.consumer import current_slot
 from modelfleet.workers.offers import Offers
-from modelfleet.workers.route import router_of
 from modelfleet.workers.worker import Worker, task
 
 _RENEW_EVERY = 0.25  # seconds, and so how soon a cancelled call stops
@@ -24,7 +23,7 @@ def _offers_of(worker: Worker) -> Offers:
 
 @cache
 def _attempts_of(worker: Worker) -> Attempts:
-    return Attempts(worker.store, worker.secrets, worker.published, _offers_of(worker), worker.connection)
+    return Attempts(worker.store, worker.secrets, worker.published, worker.live, _offers_of(worker), worker.connection)
 
 
 @task("attempt")
@@ -57,7 +56,6 @@ async def run(worker: Worker) -> None:
     worker.every(_RENEW_EVERY, _attempts_of(worker).renew)
     if not cloud and worker.secrets.device:
         worker.consume(desk_of(worker.host), 1)
-        worker.every(1, router_of(worker).live.flush)
     await worker.stopping.wait()
     async with checking:
         with suppress(FleetError):

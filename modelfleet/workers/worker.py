@@ -14,6 +14,7 @@ from modelfleet.config.models import ModelSettings
 from modelfleet.config.settings import Settings
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
+from modelfleet.registry.live import LiveOutcomes
 from modelfleet.store import presence
 from modelfleet.store.connection import patiently
 from modelfleet.store.secrets import Holder, Secrets
@@ -38,6 +39,7 @@ class Worker:
         self.secrets = self.client.secrets = Secrets.load(site, role, host)
         self.store, self.published, self.host = self.client.store, self.client.published, self.secrets.host
         self.name = f"{role}-{os.urandom(3).hex()}@{self.host}"
+        self.live = LiveOutcomes(self.store, self.published)
         self.stopping = asyncio.Event()
         self.checked = False
         self._node = Node(self.store.address, self.name, self._queues)
@@ -106,6 +108,7 @@ class Worker:
             if not self.stopping.is_set():
                 self.every(1, self._beat)
                 self.every(1, self._follow)
+                self.every(1, self.live.flush)
                 logs.event("worker_started", worker=self.name)
                 await role(self)
                 await self.stopping.wait()

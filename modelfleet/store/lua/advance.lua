@@ -61,9 +61,7 @@ for _, refusal in ipairs(move.refusals or {}) do
 end
 
 if move.ending then
-  local ending = move.ending
-  job.model, job.answer, job.fallback, job.retry_after = ending.model, ending.answer, ending.fallback, ending.retry_after
-  finish(job, ending.code and 'failed' or 'succeeded', ending.code, unpack(fields))
+  carry_out(job, move.ending, unpack(fields))
   return {'moved'}
 end
 

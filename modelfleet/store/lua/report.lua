@@ -16,5 +16,7 @@ if attempt.worker then -- else the gate refused it
   count('latency|' .. attempt.model .. '|' .. (BUCKETS[bucket] or 'inf'))
   count('milliseconds|' .. attempt.model, math.floor(seconds * 1000 + 0.5))
 end
+local fields = {'outcome:' .. attempt.node, ARGV[3], 'artifact:' .. attempt.node, ARGV[6]}
+if attempt.ending and outcome.trigger == 'ok' then return carry_out(job, attempt.ending, unpack(fields)) end
 recall(job)
-save(job, 'outcome:' .. attempt.node, ARGV[3], 'artifact:' .. attempt.node, ARGV[6])
+save(job, unpack(fields))

@@ -82,3 +82,9 @@ local function finish(job, state, code, ...)
   end
   wake_if_due(job.desk)
 end
+
+-- Ends a job as a router has decided: see `Ending` in moves.py.
+local function carry_out(job, ending, ...)
+  job.model, job.answer, job.fallback, job.retry_after = ending.model, ending.answer, ending.fallback, ending.retry_after
+  finish(job, ending.code and 'failed' or 'succeeded', ending.code, ...)
+end
