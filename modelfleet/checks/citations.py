@@ -3,6 +3,9 @@
 import functools
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from msgspec import UNSET
 
 from modelfleet.checks.reading import clipped, json_in, normal
 from modelfleet.context import View
@@ -12,14 +15,25 @@ from modelfleet.domain.jobs import Json
 
 _SECTION = r"(?:\d+(?:\.\d+)*+(?:-\d+(?![.\d]*\d))?|h\d+|[IVXL]+(?:\.\d+)?\b)"
 _BRACKETED = re.compile(r"\[([^\[\]\n]{0,400})\]")
-_MARKED = re.compile(r"(?:^|[;,])([^§;]*?)§{1,2} ?([^\s,;]+(?:, ?\d[^\s,;]*+(?! *[^\s,;]))*)")
+_MARKED = re.compile(r"(?:^|[;,])([^§;]*?)§{1,2}\s?([^\s,;]+(?:, ?\d[^\s,;]*+(?! *[^\s,;]))*)")
+_LEAD = r"\s{1,3}(?:(?i:nos?\.?)\s)?\*{0,2}"
+_AND = r"(?:,? (?:and|or|to|through) | ?[-\u2013] ?)"
+# After "section", a whole number that follows may be anything. After "sections", it is one more.
 _IN_PROSE = re.compile(
-    rf"(?:§{{1,2}} ?|\b(?i:sections?|clauses?|articles?|art\.) ){_SECTION}(?:(?:, | and | or |, and ){NUMBER}\.\d+)*"
+    rf"(?:(?:§§\s?|\b(?i:sections|clauses|articles){_LEAD}){_SECTION}"
+    rf"(?:, {_SECTION}(?=[,;.)]|$|{_AND}))*(?:{_AND}{_SECTION})?"
+    rf"|(?:§\s?|\b(?i:section|clause|article|art\.|sec\.|paragraphs?(?=\s\d+\.\d)){_LEAD}){_SECTION})"
+    rf"(?:(?:, |{_AND}){NUMBER}\.\d+)*"
 )
+_NUMBERS = re.compile(rf"(?<![^\W_]){_SECTION}")
 _BARE = re.compile(rf"(?:([^§]{{1,100}}) )?({_SECTION})(?:\(\w+\))*\.?")
-_QUOTED = re.compile(r'"([^"]+)"|[\u201c\u201e\xab]([^\u201c\u201d\u201e\xab\xbb]+)[\u201c\u201d\xbb]')
+_QUOTED = re.compile(
+    r'(?<!\d)"([^"]+)"|[\u201c\u201e\xab]([^\u201c\u201d\u201e\xab\xbb]+)[\u201c\u201d\xbb]'
+    r"|\u2018((?:[^\u2018\u2019]|\u2019(?=\w))++)\u2019"
+)
+_CODE = re.compile(r"(```[^`]*```)")
 _OMISSION = re.compile(r"\[[^\[\]]{0,40}\]|\.\.\.|\u2026")
-_SECTION_KEYS = {"section", "sections", "clause", "clauses", "cites", "citation", "citations"}
+_SECTION_KEY = re.compile(r"(?:section|clause|article|cite|citation)s?[_ -]?(?:(?:number|no|id|ref|reference)s?)?")
 _QUOTE_KEYS = {"quote", "quotes", "quotation", "cited_text"}
 _LEAST_QUOTED_WORDS = 3  # fewer are a term in inverted commas, not a quotation
 _MOST_CHECKED = 1000
@@ -31,7 +45,9 @@ class Sources:
     def __init__(self, view: View, messages: object = ()) -> None:
         self._prompt = "\n\n".join(strings_in(_contents(messages)))
         self._documents = view.documents or {"prompt": split(self._prompt)}
-        self._names = {name.casefold(): name for name in self._documents}
+        # Models leave out a file's ending.
+        self._names = {PurePosixPath(name).stem.casefold(): name for name in self._documents}
+        self._names |= {name.casefold(): name for name in self._documents}
 
     @functools.cached_property
     def _numbers(self) -> dict[str, set[str]]:
@@ -42,7 +58,8 @@ class Sources:
         return normal(" ".join([*(part.text for parts in self._documents.values() for part in parts), self._prompt]))
 
     def document(self, name: str) -> str | None:
-        return self._names.get(name.strip(" ,:").casefold())
+        name = name.strip(" ,:(*").casefold()
+        return self._names.get(name) or self._names.get(name.removeprefix("document "))
 
     def holding(self, number: str, document: str | None) -> str | None:
         """The document that has such a section."""
@@ -79,8 +96,9 @@ class Evidence:
         self.cited: dict[tuple[str, str], None] = {}  # (document, section), in order
         self.quoted = False
         self.faults: list[str] = []
-        value = json_in(text)
-        self._read(value if isinstance(value, dict | list) else text)
+        for block in (text,) if json_in(text) is not UNSET else _CODE.split(text):
+            value = json_in(block, decimals=str)  # 2.10 is not 2.1
+            self._read(value if isinstance(value, dict | list) else block)
         for citation in provided:
             self._read(citation.get("cited_text"), "quote")
 
@@ -94,23 +112,39 @@ class Evidence:
                 self._read(item, key, document)
         elif key in _QUOTE_KEYS and isinstance(value, str) and value.strip():
             self._quote(value)
-        elif key in _SECTION_KEYS and (bare := _BARE.fullmatch(str(value))):
-            self._section(bare[2], self._sources.document(bare[1] or "") or document)
+        elif _SECTION_KEY.fullmatch(key):
+            self._reference(str(value), document)
         elif isinstance(value, str):
-            self._prose(f"[{value.strip('[]')}]" if key in _SECTION_KEYS and "§" in value else value)
+            self._prose(value)
 
-    def _prose(self, text: str) -> None:
+    def _reference(self, text: str, document: str | None) -> None:
+        """The value of a key that names sections: "2.1", "msa 2.1", "msa §2.1", "2.1 and 3" or "2.1 Payment"."""
+        bare = _BARE.fullmatch(text)
+        named = bare and self._sources.document(bare[1] or "")
+        if "§" in text:
+            self._prose(f"[{text.strip('[]')}]")
+        elif bare and (named or not text[0].isdigit()):
+            self._section(bare[2], named or document)
+        else:
+            self._prose(f"§§{text}" if text[:1].isdigit() else text, document)
+
+    def _prose(self, text: str, document: str | None = None) -> None:
         for found in _QUOTED.finditer(text):
-            quotation = found[1] or found[2]
+            quotation = found[found.lastindex or 0]
             if len(quotation.split()) >= _LEAST_QUOTED_WORDS:
                 self._quote(quotation)
-        for found in _IN_PROSE.finditer(_BRACKETED.sub(self._bracketed, text)):
-            for number in re.findall(_SECTION, found[0].split(" ", 1)[-1]):
+        text = _BRACKETED.sub(self._bracketed, text)
+        for found in _IN_PROSE.finditer(text):
+            before = text[max(0, found.start() - 100) : found.start()].split()
+            named = before and found[0][0] == "§" and self._sources.document(before[-1])
+            for number in _NUMBERS.findall(found[0]):
                 # "Section 12 of the Act" is no citation where the sources say so themselves.
-                self._section(number, None, excuse=found[0])
+                self._section(number, named or document, excuse=found[0])
 
     def _bracketed(self, found: re.Match[str]) -> str:
         if "§" not in found[1]:
+            if (bare := _BARE.fullmatch(found[1])) and (named := self._sources.document(bare[1] or "")):
+                self._section(bare[2], named)
             return found[0]
         document = None
         for name, numbers in _MARKED.findall(found[1]):

@@ -1,13 +1,14 @@
 """Reading what a model wrote."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from modelfleet.context.finding import plain
 
-_FENCED = re.compile(r"```(?:json|JSON)?\n(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```(?i:json)?(.*)```", re.DOTALL)
 _EMPHASIS = re.compile(r"(?<![\w*)])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w*(])")  # but not the stars of 2*3
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "`")
 
@@ -17,10 +18,10 @@ def unfenced(text: str) -> str:
     return (fenced[1] if fenced else text).strip()
 
 
-def json_in(text: str) -> Any:
+def json_in(text: str, *, decimals: Callable[[str], object] = float) -> Any:
     """The JSON value that is the whole text, in a code fence or not. UNSET if there is none."""
     try:
-        return msgspec.json.decode(unfenced(text))
+        return msgspec.json.Decoder(float_hook=decimals).decode(unfenced(text))
     except (ValueError, RecursionError):
         return msgspec.UNSET
 

@@ -15,10 +15,18 @@ from modelfleet.domain.jobs import Json
 from modelfleet.domain.plans import Way
 
 _INSTRUCTION_BYTES = 1500
+_CONSTRAINT = re.compile(
+    r"type|required|enum|const|\$ref|not|if|pattern|format|\w+Of|(?:min|max).*|.*(?i:properties|items)"
+)
 
 
 def _compiles(schema: Json) -> Json:
     compile_schema(schema)
+    # JSON Schema ignores what it does not know, so an example or a wrapper would let every answer pass.
+    if schema and not any(map(_CONSTRAINT.fullmatch, schema)):
+        raise ValueError(
+            "it has no `type` or `properties`, so it checks nothing. Give the JSON schema itself, unwrapped"
+        )
     return schema
 
 
@@ -34,6 +42,14 @@ class Validation(Section):
     function: Text | None = None  # an entry point in `modelfleet.validators`, or "module:function"
     review: Name | None = None  # a model that must accept the answer
     review_for: Annotated[Text, Field(max_length=4000)] = "whether it is correct and complete"
+
+    @model_validator(mode="after")
+    def _can_work(self) -> Self:
+        if self.min_chars and self.max_chars and self.min_chars > self.max_chars:
+            raise ValueError("`min_chars` is above `max_chars`, so no answer could pass")
+        if "review_for" in self.model_fields_set and not self.review:
+            raise ValueError("`review_for` needs `review`, the model that reviews")
+        return self
 
     def matches(self, pattern: str, text: str) -> bool:
         return re.search(pattern, text) is not None

@@ -1,5 +1,6 @@
 """Documents, the rules that raise a classification, and the release rules that lower one."""
 
+import re
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
@@ -24,9 +25,14 @@ def _region(code: str) -> str:
     return code.upper()
 
 
+def _citable(name: str) -> str:
+    if mark := re.search(r'[\[\]<>"§#\x00-\x1f]', name):
+        raise ValueError(f'a name stands inside citations, so it cannot hold {mark[0]!r} or any of [ ] < > " § #')
+    return name
+
+
 class Document(Section):
-    # A name stands inside citations, so it holds none of their punctuation.
-    name: Annotated[Text, StringConstraints(pattern=r'^[^\[\]<>"§#\x00-\x1f]{1,100}$')]
+    name: Annotated[Text, Field(max_length=100), AfterValidator(_citable)]
     text: str = Field(repr=False)
     classification: Classification
 
@@ -34,7 +40,7 @@ class Document(Section):
 class Finder(Section):
     """What to look for in a text."""
 
-    words: Several[Text] = Field((), max_length=10_000)  # whole words or phrases, in any letter case
+    words: Several[Annotated[Text, Field(max_length=200)]] = Field((), max_length=10_000)  # or phrases
     patterns: Several[Pattern] = Field((), max_length=64)
     detect: Several[Detector] = ()
     # Where phone numbers without a country code are taken to be.

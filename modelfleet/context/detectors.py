@@ -14,7 +14,8 @@ _MORE_SECRETS = (
     r"(?s)-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY.*?(?:-----END [A-Z0-9 ]{1,50}-----|\Z)",
     r"\b(?:sk-|sk_live_|hf_|gsk_|xai-|AIza|github_pat_|npm_)[\w-]{20,}",
     r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
-    r"(?i)(?:password|passwd|secret|api[_-]?key|access[_-]?key|token)[\"']? {0,4}[:=] {0,4}[\"']?[^\s\"']{8,}",
+    r"(?i)(?:pass(?:word|wd|phrase)|_pass|;pwd|secret|(?:api|access|private|secret)[_-]?key(?:_base)?|token)"
+    r"[\"']?[ \t]{0,32}(?::=|=>|[:=])[ \t]{0,32}[\"']?[^\s\"']{8,}",
     r"\b(?:Bearer|Basic) [\w.~+/=-]{20,}",
     r"://:[^\s/@:]+@",
 )
@@ -25,9 +26,10 @@ _SKIPPED_PLUGINS = {
 }
 _EMAIL = re.compile(r"(?<![\w.+%'-])[\w.+%'-]++@[\w-]++(?:\.[\w-]++)+")
 _GROUP = re.compile(r"[^\W_]+")
-_DIGITS = re.compile(r"(?<!\d)\d(?:[ -]?\d){12,}+")
-_IBAN = re.compile(r"(?i)\b[a-z]{2}\d\d(?=((?: ?[a-z0-9]){11,30}))")
-_NATIONAL_ID = re.compile(r"(?<!\d)(?:\d{3}-\d\d-\d{4}|\d{11}|[12](?: ?[\dAB]){14})(?!\d)")
+_DIGITS = re.compile(r"(?<!\d)(?:\d(?:[ -]?\d){12,}+|\d{4}(?:[\s.\u2010-\u2015-]{1,3}\d{4}){3,}+)")
+_CARD_START = re.compile(r"(?<!\d)(?:[3-6]|2[2-7])")
+_IBAN = re.compile(r"(?i)\b[a-z]{2}\d\d(?=((?:[ -]?[a-z0-9]){11,30}))")
+_NATIONAL_ID = re.compile(r"(?<!\d)(?:\d{3}[ -]\d\d[ -]\d{4}|\d{11}|[12](?: ?[\dAB]){14})(?!\d)")
 _ADDRESS = re.compile(r"(?<![\w.])(?:\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)|(?:[\da-fA-F]{0,4}:){2,7}[\da-fA-F]{1,4}\b)")
 
 
@@ -62,10 +64,10 @@ def _card(text: str, _regions: Sequence[str]) -> Spans:
     from stdnum import luhn
 
     def is_card(digits: str) -> bool:
-        return 13 <= len(digits) <= 19 and digits[0] in "23456" and luhn.is_valid(digits)
+        return 13 <= len(digits) <= 19 and luhn.is_valid(digits)
 
     for run in _DIGITS.finditer(text):
-        for group in _GROUP.finditer(text, *run.span()):
+        for group in _CARD_START.finditer(text, *run.span()):
             yield from _groups_that(is_card, text, group.start(), min(run.end(), group.start() + 40))
 
 
@@ -91,7 +93,7 @@ def _national_id(text: str, _regions: Sequence[str]) -> Spans:
     from stdnum.us import ssn
 
     for found in _NATIONAL_ID.finditer(text):
-        if any(kind.is_valid(found[0]) for kind in (ssn, pesel, nir)):
+        if any(kind.is_valid("".join(_GROUP.findall(found[0]))) for kind in (ssn, pesel, nir)):
             yield found.span()
 
 

@@ -123,12 +123,46 @@ def test_a_provider_cannot_write_the_fleets_notes():
         ({"claims": [{"clause": 9}]}, "§9"),
         ({"cites": ["msa §8"]}, "§8"),
         ({"cites": ["msa 8.1"]}, "8.1"),
+        *[(said, "§9") for said in ("Section\xa09", "clause no. 9", "Clause **9**", "Sections 1, 2 and 9", "[msa 9]")],
+        *[(said, "§9.4") for said in ("clauses 2.1-9.4", "paragraph 9.4", 'So:\n```json\n{"clause": "9.4"}\n```')],
+        ("Under sections 1 and 2, 30 days after clause 3, 45 days. [document msa §2.1]", ""),
+        ('A 5" pipe and some other 6" pipe.', ""),
+        ('So:\n```json\n{"clause": "2.1", "claim": "Paid in six weeks or so"}\n```', ""),
+        ("It says \u2018the buyer\u2019s risk is uncapped\u2019.", "not in its sources"),
+        ('{"clause": 2.10}', "§2.10"),
+        ({"clauseNumber": "9.4 Penalties"}, "§9.4"),
+        ({"clauses": "9.4, 2.1"}, "§9.4"),
         ({"quote": "uncapped"}, "not in its sources"),
     ],
 )
 def test_citations_and_quotations_must_exist(said, reason):
     found = Case({"validate": {"citations": True}}, {"documents": [document()]}).reasons(answer(said))
     assert reason in found if reason else not found
+
+
+def test_a_citation_is_held_against_the_document_that_it_names():
+    case = Case({"validate": {"citations": True}}, {"documents": [document(), document("1. Rates", "annex.pdf")]})
+    assert case.reasons(answer("See [annex §1] and (msa §3.1).")) == ""
+    assert "annex.pdf §3.1" in case.reasons(answer("See (annex §3.1)."))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"validate": {"schema": {"name": "order", "schema": {"type": "object"}}}}, "checks nothing"),
+        ({"validate": {"min_chars": 9, "max_chars": 8}}, "no answer could pass"),
+        ({"validate": {"review_for": "tone"}}, "needs `review`"),
+        ({"documents": [document(name="Invoice #12")]}, "cannot hold '#'"),
+    ],
+)
+def test_options_that_would_mislead_are_refused(options, message):
+    with pytest.raises(FleetError, match=message):
+        Case({}, options)
+
+
+def test_a_code_fence_is_read_whatever_the_line_ending():
+    case = Case({"validate": {"schema": {"type": "object"}}})
+    assert case.reasons(answer("```json \r\n{}\r\n```")) == ""
 
 
 def test_citations_can_be_required_and_are_reported():

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -66,6 +67,11 @@ def test_a_rule_can_let_attachments_pass():
         ("(415) 555-2671", "PHONE"),
         ("4111 1111 1111 1111", "CARD"),
         ("GB82 WEST 1234 5698 7654 32", "IBAN"),
+        ("4111\u20131111.1111\n 1111", "CARD"),
+        ("GB82-WEST-1234-5698-7654-32", "IBAN"),
+        ("536 90 4399", "NATIONAL_ID"),
+        ("SECRET_KEY=hunter2hunter2", "SECRETS"),
+        ("passphrase:\thunter2hunter2", "SECRETS"),
         ("536-90-4399", "NATIONAL_ID"),
         ("44051401359", "NATIONAL_ID"),
         ("2 95 10 99 126 111 93", "NATIONAL_ID"),
@@ -96,6 +102,19 @@ def test_each_find_is_redacted_whole(found, kind):
 )
 def test_redaction_tells_a_find_from_its_surroundings(text, redacted):
     assert redact(EVERYTHING, text) == (redacted or text)
+
+
+def test_words_are_found_however_their_punctuation_is_typed():
+    finder = Finder(words=["O'Brien", "Saint-Gobain", "Acme Ltd.", "Acme", "C++", "İzmir"])
+    text = "O\u2019Brien, saint gobain, Acme Ltd, Acme Ltda, C++, C, İZMIR"
+    assert redact(finder, text) == "[NAME 1], [NAME 2], [NAME 3], [NAME 4] Ltda, [NAME 5], C, [NAME 6]"
+
+
+def test_each_of_thousands_of_words_is_found_and_no_other():
+    rng = random.Random(1)
+    words = list({"".join(rng.choices("abcd", k=rng.randint(1, 8))): None for _ in range(8000)})
+    kept = redact(Finder(words=words[::2]), ",".join(words)).split(",")
+    assert [word for word in kept if not word.startswith("[NAME")] == words[1::2]
 
 
 def releasing(text=DESIGN, part="design#Outline", classification="confidential", redacting=None, **route):

@@ -23,6 +23,10 @@ def numbers(sections):
         ("1. Scope\n2. Fees\nSchedule\n1. Rates", "1 2 1-2"),
         ("1 Scope\nText.\n\n2 Fees\n2.1 Due within\n3 Business Days", "1 2 2.1"),
         (" \n", ""),
+        ("1.Term\nx\n2.Payment\n\n3. prices", "1 2 3"),
+        ("I. Term\n1. Two years.\nII. Fees\nV. Smith signs.", "I I.1 II"),
+        ("1. Duties\nH. Sign.\nI. Pay.\n2. End", "1 2"),
+        ("Licence\n\n0. Words\n1. Use, as under section\n2.  It holds.\n2. End", "h1 0 1 2"),
     ],
 )
 def test_sections_keep_the_documents_own_numbers(text, expected):
@@ -36,6 +40,10 @@ def test_sections_keep_the_documents_own_numbers(text, expected):
         (CONTRACT, "payment", "2 2.1"),
         ("# A\n## B\n1. Step\n### C\n## D", "B", "h2 1 h3"),
         ("## 2. Design\n### Notes\n## 3. Staff", "2", "2 h1"),
+        ("Plan\n====\n\nDesign\n------\nx\n\nPrices\n------\ny", "design", "2"),
+        ("# Design\n#include <x>\n#Prices", "design", "1"),
+        ("# Design\n```\nnever closed\n# Prices", "design", "1"),
+        ("# Design\n~~~\n```\n# Design\n~~~\n# Prices", "design", "1"),
     ],
 )
 def test_a_part_takes_its_subsections_and_no_more(text, name, expected):
@@ -45,7 +53,20 @@ def test_a_part_takes_its_subsections_and_no_more(text, name, expected):
 
 
 LINES = st.sampled_from(
-    ["", "a", "1. A", "999.999.999.999.999 B", "# C", "§ 2", "```", "Article XXXVIII", "</document>"]
+    [
+        "",
+        "a",
+        "1. A",
+        "999.999.999.999.999 B",
+        "# C",
+        "§ 2",
+        "```",
+        "Article XXXVIII",
+        "---",
+        "0. Z",
+        "I. R",
+        "</document>",
+    ]
 )
 
 
