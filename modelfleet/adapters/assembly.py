@@ -20,25 +20,36 @@ class _Text(list[str]):
 
 
 class _Choice:
-    __slots__ = ("calls", "content", "ending", "fields", "logprobs")
+    __slots__ = ("calls", "content", "ending", "fields", "logprobs", "places")
 
     def __init__(self) -> None:
         self.content: list[str] = []
         self.fields: Json = {}
-        self.calls: dict[Any, Json] = {}
+        self.calls: list[Json] = []
+        self.places: dict[Any, int] = {}  # in `calls`: by the server's index, and by that with an id
         self.logprobs: Json = {}
         self.ending: Json = {}  # the choice that held the finish reason, with whatever else the server put there
 
-    def add_call(self, call: Json) -> None:
-        place = call.get("index")
-        if place is None:  # then an id opens a call, and its absence continues the last
-            place = call.get("id") or next(reversed(self.calls), 0)
-        _merge(self.calls.setdefault(place, {}), {name: value for name, value in call.items() if name != "index"})
+    def add_call(self, call: Json) -> bool:
+        """Some servers give calls no index, or all the same one. Returns whether this one's was put right."""
+        index, call_id = call.pop("index", None), call.get("id")
+        place = self.places.get((index, call_id), self.places.get(index))
+        # Others give each piece of one call a new id, but only the first a name.
+        opens = call_id and (index is None or (call.get("function") or {}).get("name"))
+        if place is None or (opens and call_id != self.calls[place].get("id", call_id)):
+            place = len(self.calls)
+            self.calls.append({})
+        self.places[index] = place
+        if call_id:
+            self.places[index, call_id] = place
+        _merge(self.calls[place], call)
+        call["index"] = place
+        return bool(place != index)
 
     def built(self, index: int) -> Json:
         message = {"role": "assistant", **_joined(self.fields), "content": "".join(self.content)}
         if self.calls:
-            message["tool_calls"] = [_joined(call) for call in self.calls.values()]
+            message["tool_calls"] = [_joined(call) for call in self.calls]
         if not self.content and message.keys() & {"tool_calls", "function_call", "refusal"}:
             message["content"] = None
         ending = {name: value for name, value in self.ending.items() if name != "delta"}
@@ -63,8 +74,9 @@ class Assembly:
             return self.outputs > 0
         return len(self._choices) >= self._expected and all(choice.ending for choice in self._choices.values())
 
-    def add(self, given: Json) -> None:
-        """Take one element of a chunk's `choices`."""
+    def add(self, given: Json) -> bool:
+        """Take one element of a chunk's `choices`. Returns whether it had to be corrected, in place."""
+        corrected = False
         index = given.get("index", 0)
         choice = self._choices.get(index) or self._choices.setdefault(index, _Choice())
         for name, value in (given.get("delta") or {}).items():
@@ -75,7 +87,7 @@ class Assembly:
                 choice.content.append(value)
             elif name == "tool_calls":
                 for call in value:
-                    choice.add_call(call)
+                    corrected |= choice.add_call(call)
             else:
                 _merge(choice.fields, {name: value})
         if logprobs := given.get("logprobs"):
@@ -85,6 +97,7 @@ class Assembly:
                 raise failures.cut()
             choice.ending = given
             self.outputs += 1
+        return corrected
 
     def relay(self, chunk: bytes) -> None:
         """Queue a chunk as the provider wrote it."""

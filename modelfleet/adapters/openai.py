@@ -58,10 +58,12 @@ class _Reader(Reader):
             if chunk.choices:
                 if not assembly.outputs or chunk.citations:
                     assembly.head |= _less(json.decode(data), "choices", "obfuscation")
+                rewrite = chunk.fleet is not None  # only the fleet may write under its key
                 for choice in chunk.choices:
-                    assembly.add(choice)
-                # Only the fleet may write under its key.
-                assembly.relay(data if chunk.fleet is None else json.encode(_less(json.decode(data), "fleet")))
+                    rewrite |= assembly.add(choice)
+                if rewrite:
+                    data = json.encode(_less(json.decode(data), "fleet") | {"choices": chunk.choices})
+                assembly.relay(data)
 
     def whole(self, kind: Kind, reply: Json) -> Json:
         return reply

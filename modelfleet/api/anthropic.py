@@ -3,6 +3,7 @@
 from modelfleet.adapters import anthropic_format as pieces
 from modelfleet.adapters.failures import MISSHAPEN
 from modelfleet.adapters.frames import payloads
+from modelfleet.adapters.parts import arguments_of
 from modelfleet.adapters.shapes import MessagesShape, translating
 from modelfleet.api.replies import encode, error_body
 from modelfleet.client.results import answer_of
@@ -71,8 +72,8 @@ class Anthropic:
 
     def whole(self, result: Result) -> Json:
         answer = answer_of(result)
-        message = answer["choices"][0]["message"]
         try:
+            message = _readable(answer["choices"][0])
             content = pieces.to_blocks(message)
         except (FleetError, *MISSHAPEN):
             reason = f"The model's tool call does not fit Anthropic's format. Read it at /v1/jobs/{result.id}"
@@ -158,6 +159,19 @@ class Anthropic:
         if self._open is not None:
             events.append({"type": "content_block_stop", "index": self._blocks})
             self._open, self._blocks = None, self._blocks + 1
+
+
+def _readable(choice: Json) -> Json:
+    """A call that the cap cut off has no input, as in Anthropic's own replies. The stop reason says why."""
+    message: Json = choice["message"]
+    if choice.get("finish_reason") != "length" or not message.get("tool_calls"):
+        return message
+    *whole, last = message["tool_calls"]
+    try:
+        arguments_of(last)
+    except FleetError:
+        last = last | {"function": last["function"] | {"arguments": "{}"}}
+    return message | {"tool_calls": [*whole, last]}
 
 
 def _thought(message: Json) -> str | None:

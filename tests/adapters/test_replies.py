@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from modelfleet.adapters.anthropic_reader import AnthropicReader
 from modelfleet.adapters.assembly import Assembly
+from modelfleet.adapters.frames import payloads
 from modelfleet.domain.jobs import text_of
 from modelfleet.domain.money import Usage
 from modelfleet.domain.plans import AttemptError
@@ -116,6 +117,32 @@ async def test_choices_refusals_and_citations_are_kept_and_the_fleets_key_is_not
     assert proposal.citations == (note, {"url": "https://example.com/b"})
     assert "fleet" not in proposal.response
     assert b"fleet" not in b"".join(line.frames)
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        [(0, "a"), (0, None), (1, "b"), (1, None)],
+        [(0, "a"), (0, None), (0, "b"), (0, None)],
+        [(None, "a"), (None, None), (None, "b"), (None, "b")],
+        [(1, "a"), (1, ""), (2, "a"), (2, "")],
+        [(0, "a"), (0, "x"), (1, "b"), (1, "y")],
+    ],
+    ids=["plain", "one index", "no index", "one id", "an id for each piece"],
+)
+async def test_parallel_calls_stay_apart_however_a_server_marks_them(marks):
+    functions = [
+        {"name": "f", "arguments": "[1"},
+        {"arguments": "]"},
+        {"name": "g", "arguments": "[2"},
+        {"arguments": "]"},
+    ]
+    calls = [{"index": index, "id": id, "function": one} for (index, id), one in zip(marks, functions, strict=True)]
+    proposal, line = await answer(reply(events(*(chunk(tool_calls=[call]) for call in calls), chunk("tool_calls"))))
+    made = proposal.response["choices"][0]["message"]["tool_calls"]
+    assert [call["function"] for call in made] == [{"name": "f", "arguments": "[1]"}, {"name": "g", "arguments": "[2]"}]
+    deltas = [one["choices"][0]["delta"] for one in payloads(b"".join(line.frames))]
+    assert [call["index"] for delta in deltas for call in delta.get("tool_calls", ())] == [0, 0, 1, 1]
 
 
 async def test_one_finished_choice_of_two_is_not_an_answer():

@@ -54,6 +54,13 @@ def test_an_empty_answer_is_a_whole_message_that_names_its_stop_sequence():
     assert delta["delta"] == {"stop_reason": "stop_sequence", "stop_sequence": "END"}
 
 
+def test_a_tool_call_that_the_cap_cut_off_is_an_answer_that_says_so():
+    message = {"tool_calls": call(0, '{"a":1}')["tool_calls"] + call(1, '{"b":"lo')["tool_calls"]}
+    result = Result("job_1", "succeeded", response={"choices": [{"message": message, "finish_reason": "length"}]})
+    whole = Anthropic("job_1").whole(result)
+    assert ([block["input"] for block in whole["content"]], whole["stop_reason"]) == ([{"a": 1}, {}], "max_tokens")
+
+
 def translated(*blocks, role="user", **fields):
     return chat_request({"max_tokens": 9, "messages": [{"role": role, "content": list(blocks) or "hi"}], **fields})
 
