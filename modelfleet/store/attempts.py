@@ -1,8 +1,9 @@
 """What a worker does to the store: claim an attempt, keep its lease and report on it."""
 
-from collections.abc import Awaitable, Iterable
+import os
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import json
 
@@ -11,6 +12,7 @@ from modelfleet.store import keys
 from modelfleet.store.connection import Argument, Script, Store, patiently
 
 _CLAIM = Script("claim")
+_CLAIM_NEXT = Script("claim_next")
 _RENEW = Script("renew")
 _STREAM = Script("stream")
 _REPORT = Script("report")
@@ -52,6 +54,22 @@ class Claim:
 
     def _run(self, script: Script, *args: Argument, replicated: bool = False) -> Awaitable[Any]:
         return patiently(lambda: self.store.run(script, self.attempt, self.claimant, *args, replicated=replicated))
+
+
+class Delivery(NamedTuple):
+    message: bytes
+    claimant: str = ""
+    envelope: bytes | None = None  # if its attempt came claimed
+
+
+def new_claimant() -> str:
+    return os.urandom(8).hex()
+
+
+async def claim_next(store: Store, queues: Sequence[str], most: int, lease: float) -> list[Delivery]:
+    """Pop and claim in one step, which shares a round trip and a sync with the report that freed the slot."""
+    popped = await store.run(_CLAIM_NEXT, int(lease * 1000), *[new_claimant() for _ in range(most)], keys=queues)
+    return [Delivery(message, claimant.decode(), envelope) for message, claimant, envelope in popped]
 
 
 async def renew(store: Store, attempts: Iterable[str], lease: float) -> list[str]:

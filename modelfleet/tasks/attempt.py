@@ -1,7 +1,6 @@
 """Carrying out an attempt: claim it, call the model, and report what came of it."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
@@ -22,7 +21,7 @@ from modelfleet.gate.refusals import Refusal
 from modelfleet.registry.hosted import Run
 from modelfleet.registry.live import LiveOutcomes
 from modelfleet.store import attempts
-from modelfleet.store.attempts import Claim
+from modelfleet.store.attempts import Claim, Delivery
 from modelfleet.store.connection import Store, patiently
 from modelfleet.store.sealing import Key
 from modelfleet.store.secrets import Secrets
@@ -64,9 +63,13 @@ class Attempts:
         self._cloud = secrets.role == "cloud"
         self._leased: dict[str, asyncio.Task[object]] = {}
 
-    async def run(self, attempt: str, free_slot: Callable[[], None]) -> None:
-        claim = Claim(self._store, attempt, os.urandom(8).hex(), self._published.current.limits.lease)
-        if (sealed := await (claim.peek() if self._cloud else claim.take())) is None:
+    async def claim_next(self, queues: tuple[str, ...], most: int) -> list[Delivery]:
+        return await attempts.claim_next(self._store, queues, most, self._published.current.limits.lease)
+
+    async def run(self, attempt: str, delivery: Delivery, free_slot: Callable[[], None]) -> None:
+        claimant = delivery.claimant or attempts.new_claimant()
+        claim = Claim(self._store, attempt, claimant, self._published.current.limits.lease)
+        if (sealed := delivery.envelope or await (claim.peek() if self._cloud else claim.take())) is None:
             return None
         told = unseal(self._secrets, attempt, sealed)
         if told.settings != self._published.version:
