@@ -7,10 +7,9 @@ from typing import TypeVar
 from msgspec import Struct
 
 from modelfleet.config.models import ModelSettings
-from modelfleet.domain.jobs import Content, Json, Kind
 from modelfleet.domain.money import Money, Usage
 from modelfleet.domain.plans import Node, Plan
-from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits, measure
+from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits
 
 CERTAIN = 10**6  # chances are in parts per million
 _MOST_NODES = 128  # more than the limits on a route's retries, fallbacks and consultants can make
@@ -61,11 +60,11 @@ class Tariff(Struct, frozen=True, eq=False):
         return cap, min(cap, self.output or _ASSUMED_OUTPUT) * choices, cap * choices
 
 
-def covers(node: Node, model: ModelSettings, kind: Kind, body: Json) -> bool:
-    """Whether a node's ceiling holds for a body that was written after the plan was priced."""
-    traits = measure(kind, Content(body))
+def covers(node: Node, model: ModelSettings, traits: Traits) -> bool:
+    """Whether a node's ceiling still holds. Its request may have been written, or its price changed, since."""
     most = traits.size + (_whole_context(model) if traits.media else 0)
-    return model.price.ceiling(most, node.max_output * traits.choices) <= node.ceiling
+    choices = traits.choices if node.step == "answer" else 1
+    return model.price.ceiling(most, node.max_output * choices) <= node.ceiling
 
 
 def _whole_context(model: ModelSettings) -> int:

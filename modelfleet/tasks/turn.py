@@ -12,7 +12,7 @@ from modelfleet import checks, routing
 from modelfleet.adapters import adapter_for
 from modelfleet.config.options import JobOptions
 from modelfleet.domain.errors import FleetError
-from modelfleet.domain.jobs import Failure
+from modelfleet.domain.jobs import Content, Failure
 from modelfleet.domain.money import format_money
 from modelfleet.domain.plans import Artifact, Node, Outcome, Plan, Trigger
 from modelfleet.domain.routing_plan import Choice
@@ -79,9 +79,14 @@ class Turn:
         self.move.lane = f"stalled:{self.outlook.epoch}"
         if job.waiting:
             self.look_again(job.created + _PATIENCE)
+        self._unbind()
+
+    def _unbind(self) -> bool:
+        """Give up the plan and its reservation, unless it has cost something or is under way."""
         standing = self.record.standing
         if standing.bound and standing.cost == "0" and not (standing.attempts or self.move.attempts):
             self.move.unbind, self.fields = list(self.record.outcomes), {}
+        return self.move.unbind is not None
 
     async def follow(self, plan: Plan) -> None:
         """Run the nodes that the router runs itself, until all that is due is for a model, or the path ends."""
@@ -161,6 +166,12 @@ class Turn:
             if node is not progress.last or any("unavailable" in edge.triggers for edge in node.edges):
                 return self._fail(node, "unavailable", failure)
             return self.refuse(failure, may_wait=True)
+        if record.standing.bound and not routing.covers(node, model, record.traits):
+            if not in_branch and self._unbind():
+                self.move.lane = "intake"
+                return None
+            reason = f"The price of {node.model} has risen past what the job reserved."
+            return self._fail(node, "unavailable", Failure("budget_exceeded", reason))
         if (resumes := self._backoff(node)) > self.now:
             return self.look_again(resumes)
         if not self._room.has(queue, in_turn=record.standing.bound or record.standing.came_from == queue):
@@ -196,7 +207,7 @@ class Turn:
             body = await self._aside(lambda: checks.request_for(node, route, self.options, content, inputs))
         else:
             body = checks.request_for(node, route, self.options, content, inputs)
-        if body is not content.body and not routing.covers(node, model, job.kind, body):
+        if body is not content.body and not routing.covers(node, model, routing.measure(job.kind, Content(body))):
             raise FleetError("context_length_exceeded", f"The request to {node.model} has outgrown what was priced.")
         live = job.stream and due.live
         encoded = adapter_for(model.adapter).encode(model, job.kind, body, max_output=node.max_output, stream=live)

@@ -2,13 +2,14 @@
 
 import asyncio
 import csv
+import secrets
 import threading
 
 import httpx
 import pytest
 
 from modelfleet.domain.money import Usage, format_money, parse_money
-from modelfleet.testing import Provider
+from modelfleet.testing import Fault, Provider
 from tests.support.commands import report, run
 from tests.support.fleet import Fleet, until
 
@@ -31,6 +32,7 @@ CONFIG = "".join(
         model("dollar", '{ request = "1" }'),
         model("tokens", RATES),
         model("claude", RATES, "anthropic"),
+        model("rising", '{ request = "0.001" }'),
         route("ten", "cent", "0.10"),
         route("kept", "cent", "0.02"),
         route("open", "cent"),
@@ -39,6 +41,7 @@ CONFIG = "".join(
         route("silent", "tokens", more="retries = 0"),
         route("gpt", "tokens"),
         route("claude", "claude"),
+        route("rising", "rising", "0.05"),
     ]
 )
 
@@ -162,9 +165,35 @@ def test_budgets_and_jobs_survive_a_rotation_and_the_death_of_every_process(flee
     assert len(provider.requests) == 2
 
 
+def reconfigure(fleet, provider, toml):
+    mark = secrets.token_hex(4)
+    fleet.configure((toml + route(mark, "cent")).replace("URL", provider.url))
+    until(lambda: mark in fleet.http().get("/v1/models").text)
+
+
+@pytest.mark.parametrize(
+    ("first", "price", "ending"),
+    [
+        ("no", "1", ("budget_exceeded", "0.001")),
+        (Fault("server_error"), "1", ("budget_exceeded", "0.00")),
+        (Fault("server_error"), "0.002", (None, "0.002")),  # it had cost nothing, so it is planned afresh
+    ],
+)
+def test_a_price_that_rises_under_a_job_passes_no_reservation(fleet, provider, first, price, ending):
+    def reply(_request):
+        return first if len(provider.requests) == 1 else "yes"
+
+    reconfigure(fleet, provider, CONFIG)
+    provider.model("rising", reply=reply, hold=(hold := threading.Event()))
+    job = fleet.client().submit("rising", "hi", validate={"pattern": "yes"})
+    until(lambda: provider.requests)
+    reconfigure(fleet, provider, CONFIG.replace('"0.001"', f'"{price}"'))
+    hold.set()
+    result = job.wait(60)
+    assert (result.error and result.error.code, format_money(result.cost)) == ending
+
+
 def test_a_fleet_budget_that_is_set_later_counts_what_was_already_spent(fleet, provider):
     limit = format_money(parse_money(report(fleet.site, "spend")["total"]["cost"]) + parse_money("0.01"))
-    added = f'budget = {{ limit = "{limit}", per = "total" }}\n{CONFIG}{route("later", "cent")}'
-    fleet.configure(added.replace("URL", provider.url))
-    until(lambda: "later" in fleet.http().get("/v1/models").text)
-    assert [chat(fleet.http(), name).status_code for name in ("later", "open")] == [200, 402]
+    reconfigure(fleet, provider, f'budget = {{ limit = "{limit}", per = "total" }}\n{CONFIG}')
+    assert [chat(fleet.http(), "open").status_code for _ in range(2)] == [200, 402]

@@ -95,8 +95,9 @@ def test_the_bound_for_money_never_decides_an_overflow():
 def test_a_body_that_outgrew_its_ceiling_is_not_covered():
     fleet = planner(METERED, {"primary": "big"})
     node, model = decide(fleet).plan.nodes["try1"], fleet.settings.models["big"]
-    assert covers(node, model, "chat", {"messages": [{"role": "user", "content": "Hello"}], "logprobs": True})
-    assert not covers(node, model, "chat", {"messages": [{"role": "user", "content": "Hello, and more"}]})
+    for text, covered in (("Hello", True), ("Hello, and more", False)):
+        body = {"messages": [{"role": "user", "content": text}], "logprobs": True}
+        assert covers(node, model, measure("chat", Content(body))) == covered
 
 
 @pytest.mark.parametrize("text", ['"\\' * 20_000, "1.\n" * 5000, "条款。" * 5000, "Acme " * 5000], ids=len)
@@ -113,7 +114,7 @@ def test_ceilings_cover_the_prompts_that_the_fleet_writes(route, text):
         if node.model:
             inputs = [case.conclude("aggregate", *opinions)[1]] if node.step == "arbitrate" else opinions
             body = case.request(node.step, node.model, inputs, release=node.release)
-            assert covers(node, fleet.settings.models[node.model], "chat", body)
+            assert covers(node, fleet.settings.models[node.model], measure("chat", Content(body)))
 
 
 def test_a_small_budget_drops_nodes_last_first():
