@@ -64,6 +64,8 @@ async def _refuse_unknown(call: Call) -> NoReturn:
     path = call.scope["path"]
     if methods := [method for route in ROUTES if route.path_regex.match(path) for method in route.methods or ()]:
         raise FleetError("method_not_allowed", f"This path takes {', '.join(sorted(methods))}, not {call.method}")
+    if path.startswith("/v1/responses"):
+        raise FleetError("not_found", "The Responses API is not offered. Use /v1/chat/completions")
     raise FleetError("not_found", f"No endpoint is at {path[:100]!r}{nearest(path, {route.path for route in ROUTES})}")
 
 

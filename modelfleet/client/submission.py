@@ -20,6 +20,8 @@ from modelfleet.store.sealing import Key
 from modelfleet.store.secrets import Secrets
 
 _BANDS = {priority: band for band, priority in enumerate(get_args(Priority))}
+# A local model would be sent these like any other field, and the limit that the caller meant would not hold.
+_MISPLACED = frozenset({"classification", "boundary", "max_cost", "Fleet", "FLEET", "extra_body"})
 _RECORD_BYTES = 2048  # what a job takes in the store beside its content
 
 
@@ -57,6 +59,9 @@ def prepare(
     limits = settings.limits
     check_nesting(body, limits.nesting)
     name, route = _route(body, terms, settings)
+    if misplaced := _MISPLACED.intersection(body):
+        message = f"`{min(misplaced)}` has no effect here. Put a job's options under `fleet`, at the top of the body."
+        raise FleetError("invalid_request", message)
     given = body.get("fleet")
     content = Content(
         {field: value for field, value in body.items() if field != "fleet"}, {} if given is None else given

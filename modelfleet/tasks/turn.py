@@ -159,11 +159,11 @@ class Turn:
     async def _start(self, due: Due, progress: Progress) -> None:
         record, job, node = self.record, self.record.job, due.node
         model = self.outlook.settings.models.get(node.model or "")
-        queue = self._room.queue_for(job, node)
+        queue, in_branch = self._room.queue_for(job, node), node is not progress.last
         up = self.outlook.planner.available(node, self.now, on_trial=job.purpose == "qualification")
         if model is None or model.cloud != node.cloud or not up or queue not in self.outlook.capacity:
             failure = Failure("no_eligible_provider", f"No worker can run {node.model} now. See `modelfleet models`.")
-            if node is not progress.last or any("unavailable" in edge.triggers for edge in node.edges):
+            if in_branch or any("unavailable" in edge.triggers for edge in node.edges):
                 return self._fail(node, "unavailable", failure)
             return self.refuse(failure, may_wait=True)
         if record.standing.bound and not routing.covers(node, model, record.traits):

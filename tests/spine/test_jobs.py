@@ -171,6 +171,12 @@ def test_a_client_survives_a_fork(client):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.parametrize("field", ["classification", "Fleet", "extra_body"])
+def test_an_option_outside_the_fleet_key_is_refused(client, field):
+    with pytest.raises(FleetError, match=f"`{field}` has no effect here"):
+        client.submit("local", {"messages": [{"role": "user", "content": "hi"}], field: "restricted"})
+
+
 def test_settings_reload_and_a_broken_file_is_refused(fleet, client):
     good = fleet.site.config.read_text()
     fleet.configure(good + '[routes.added]\nprimary = "nobody"')
