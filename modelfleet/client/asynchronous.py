@@ -88,7 +88,8 @@ class AsyncClient:
         owner = given.key.name if given.key else ADMINISTRATOR
         await self.settings()
         job = self.job(self.job_id(owner, given.idempotency_key))
-        watcher = job.watch() if given.waiting else None
+        # A client that has waited for a job will likely wait for this one too.
+        watcher = job.watch() if given.waiting or given.batch or self._listener.listening else None
         with tracing.span("submit", parent=given.trace, job=job.id, kind=given.kind, purpose=given.purpose):
             trace = tracing.traceparent()
             while True:

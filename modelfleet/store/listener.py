@@ -47,6 +47,10 @@ class Listener:
         self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def listening(self) -> bool:
+        return self._task is not None
+
     def signal(self, job: str) -> Signal:
         if self._task is None:
             self._task = asyncio.create_task(self._listen_for_ever())
