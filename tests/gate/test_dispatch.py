@@ -2,6 +2,9 @@
 
 import asyncio
 import hashlib
+import multiprocessing
+import os
+import sys
 from dataclasses import dataclass, field
 
 import pytest
@@ -27,6 +30,7 @@ from modelfleet.testing import Fault, Provider
 from tests.support.servers import embedded_server
 
 MARKER = "zebra-marker"
+SPENT = 7
 NODE = Node("n", "first_try", model="big", cloud=True, max_output=8)
 
 
@@ -129,12 +133,32 @@ async def test_a_permit_lets_its_exact_bytes_out_once(attempt):
     assert [entry async for entry in audit.entries(attempt.store, after=log[0]["id"])] == log[1:]
 
 
+def race(attempt, start):
+    """One worker, in a process of its own. Exits with 0 if it sent, and with SPENT if it was told so."""
+
+    async def run():
+        async with await Store.open(attempt.site) as store:
+            secrets = Secrets.load(attempt.site, "cloud")
+            start.wait(120)
+            await attempt.go(store=store, worker=str(os.getpid()), secrets=secrets)
+
+    try:
+        asyncio.run(run())
+    except Refusal as refusal:
+        sys.exit(SPENT if refusal.reason == "spent" else 1)
+
+
 async def test_of_100_workers_that_race_for_a_permit_one_sends(attempt):
-    stores = await asyncio.gather(*(Store.open(attempt.site) for _ in range(100)))
-    racers = [attempt.go(store=store, worker=str(number)) for number, store in enumerate(stores)]
-    ends = await asyncio.gather(*racers, return_exceptions=True)
-    await asyncio.gather(*(store.close() for store in stores))
-    assert [end.reason for end in ends if isinstance(end, Exception)] == ["spent"] * 99
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([__name__])
+    carried = Published(attempt.site, None, None, attempt.settings, attempt.arguments)
+    carried.pass_, carried.encoded, start = attempt.pass_, attempt.encoded, processes.Barrier(100)
+    racers = [processes.Process(target=race, args=(carried, start), daemon=True) for _ in range(100)]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join(120)
+    assert sorted(racer.exitcode for racer in racers) == [0] + [SPENT] * 99
     assert (attempt.provider.connections, len(attempt.provider.requests)) == (1, 1)
 
 

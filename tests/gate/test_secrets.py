@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -5,9 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
+from modelfleet import AsyncClient
+from modelfleet.config.settings import Settings
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
+from modelfleet.domain.routing_plan import Template
+from modelfleet.store import vetting_plans
+from modelfleet.store.batches import Batches, Order
+from modelfleet.store.files import File
 from modelfleet.store.secrets import Secrets, admin_key
+from modelfleet.store.settings import publish
 from tests.support.commands import run
 
 
@@ -69,7 +77,7 @@ def test_on_one_machine_a_role_still_reads_only_its_own(fleet):
     assert all(path.stat().st_mode & 0o077 == 0 for path in fleet.rglob("*"))
 
 
-def test_rotation_loses_nothing_until_a_key_is_retired(fleet):
+def test_rotation_loses_nothing(fleet):
     running = Secrets.load(at(fleet), "route")
     old = running.content.seal(b"job", "place")
     keys(fleet, "rotate")
@@ -77,12 +85,39 @@ def test_rotation_loses_nothing_until_a_key_is_retired(fleet):
     assert new[:4] != old[:4]
     assert running.content.open(old, "place") == running.content.open(new, "place") == b"job"
 
-    assert "can never be opened" in keys(fleet, "retire", "content", input="n\n", fails=True)
-    keys(fleet, "retire", "content", "--yes")
-    running.reload()
-    assert running.content.open(new, "place") == b"job"
+    keys(fleet, "retire", "content", "--yes", fails=True)  # with no store to seal anew, nothing is destroyed
+    assert Secrets.load(at(fleet), "producer").content.open(old, "place") == b"job"
+
+
+async def test_a_retired_key_opens_nothing_and_nothing_is_lost(site, store):
+    model = {"adapter": "openai", "runtime": "local", "url": "http://127.0.0.1:1", "model": "m"}
+    await publish(store, Settings.model_validate({"models": {"m": model}, "routes": {"r": {"primary": "m"}}}))
+    async with AsyncClient.at(site) as client:
+        ids = [(await client.submit("r", label, classification=label)).id for label in ("internal", "restricted")]
+    leaked, chunks = Secrets.load(site, "producer").content, [b"%02d" % number for number in range(40)]
+    batches, file = Batches(store, leaked), File("file-1", "admin", "in.jsonl", "batch", 80, 0, 2**32)
+    for chunk in chunks:
+        await batches.files.append(file.id, chunk, room=100)
+    await batches.files.keep(file, retention=60)
+    order = Order("batch_1", "admin", "/", file, "out", "errors", "24h", None, 0, 2**32, 2**32, 60)
+    await batches.create(order, lifetime=60)
+    template = Template("c", b"", (), ())
+    await store.call("RPUSH", vetting_plans.key("r", "templates"), vetting_plans.seal_template(leaked, "r", template))
+    before = leaked.seal(b"", "place")
+
+    await asyncio.to_thread(run, site, "keys", "rotate")
+    assert "sealed anew: 44." in await asyncio.to_thread(run, site, "keys", "retire", "content", "--yes")
+    ring = Secrets.load(site, "producer").content
     with pytest.raises(FleetError, match="does not hold"):
-        running.content.open(old, "place")
+        ring.open(before, "place")
+    async with AsyncClient.at(site) as client:
+        contents = [(await client.job(id).record()).content() for id in ids]
+    assert [content.body["messages"][0]["content"] for content in contents] == ["internal", "restricted"]
+    batches = Batches(store, ring)
+    assert (await batches.find(order.id)).order == order
+    assert [chunk async for chunk in batches.files.read(await batches.files.find(file.id))] == chunks
+    assert await store.call("TTL", f"mf:file:{file.id}") > 0
+    assert await vetting_plans.read_templates(store, ring, "r") == ([template], 1)
 
 
 def test_a_staged_key_is_known_everywhere_before_it_is_used(fleet, tmp_path):

@@ -9,11 +9,14 @@ from modelfleet.cli.options import at_site, json_option
 from modelfleet.cli.output import console, moment, print_json, table
 from modelfleet.config.site import Site
 from modelfleet.store import issuing
+from modelfleet.store.connection import Store
+from modelfleet.store.resealing import reseal
 from modelfleet.store.secret_files import SecretFiles
 from modelfleet.store.secrets import Secrets, admin_key_path
+from modelfleet.store.settings import is_published
 
 _LOST = {
-    "content": "Jobs, files and vetting samples sealed with an earlier key can never be opened again.",
+    "content": "What is stored is sealed anew. Earlier backups of the store will open only with their own secrets.",
     "outgoing": "Cloud attempts that were queued before the rotation will be held up until they are sealed anew.",
     "signing": "Permits signed before the rotation will be refused.",
     "operator": "Hosts that have not been enrolled again since the rotation lose their attestation.",
@@ -92,11 +95,17 @@ def rotate(site: Site, names: tuple[str, ...], stage: bool) -> None:
 @click.argument("name", type=click.Choice(issuing.SHARED, case_sensitive=False))
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @at_site
-def retire(site: Site, name: str, yes: bool) -> None:
+async def retire(site: Site, name: str, yes: bool) -> None:
     """Destroy the earlier versions of a rotated key, as after a leak."""
     if not yes:
         click.confirm(f"{_LOST[name]} Go on?", abort=True)
-    click.echo(f"Earlier {name} keys destroyed: {issuing.retire(SecretFiles.under(site.data), name)}.")
+    files = SecretFiles.under(site.data)
+    if name == "content" and len(versions := files.versions(name)) > 1:
+        async with await Store.open(site) as store:
+            if not await is_published(store):
+                raise click.UsageError(f"No fleet has run on {store.address}. Name the fleet's store with --redis.")
+            click.echo(f"Items sealed anew: {await reseal(store, versions):,}.")
+    click.echo(f"Earlier {name} keys destroyed: {issuing.retire(files, name)}.")
 
 
 @command.command()
