@@ -31,11 +31,12 @@ def load(folder, name):
         return json.loads((folder / f"{name}.json").read_text()), [json.loads(line) for line in lines]
 
 
-def fleet_toml(facts, url, tolerance):
+def fleet_toml(facts, url, tolerance, concurrency=None):
     prices, primary = facts["usd_per_million_tokens"], facts["primary"]
+    limit = f"concurrency = {concurrency}\n" if concurrency else ""
     models = "".join(
         f'[models."{model}"]\nadapter = "openai"\nruntime = "cloud"\nurl = "{url}/v1"\nmodel = "{model}"\n'
-        f'max_output = 65536\nprice = {{ input = "{price["input"]}", output = "{price["output"]}" }}\n'
+        f'{limit}max_output = 65536\nprice = {{ input = "{price["input"]}", output = "{price["output"]}" }}\n'
         for model, price in prices.items()
     )
     secondaries = json.dumps([model for model in prices if model != primary])
@@ -75,7 +76,7 @@ def run(facts, rows, options, clients):
 
     with (
         Provider(record=False, reply=reply, first_token=options.latency) as provider,
-        Fleet(fleet_toml(facts, provider.url, options.tolerance)) as fleet,
+        Fleet(fleet_toml(facts, provider.url, options.tolerance, options.concurrency)) as fleet,
     ):
         settings, started = read_settings(fleet.site.config), time.monotonic()
         results, report = asyncio.run(send(fleet, rows, clients))
@@ -115,6 +116,7 @@ def main():
     parser.add_argument("--sorted", action="store_true", help="also send each set sorted by task, as one batch")
     parser.add_argument("--batch", action="store_true", help="also send each set shuffled, as one batch")
     parser.add_argument("--clients", type=int, default=8, help="jobs under way at a time, outside a batch")
+    parser.add_argument("--concurrency", type=int, help="of each model, in place of the default")
     parser.add_argument("--latency", type=float, default=0.0, help="seconds that the replay server takes")
     parser.add_argument("--tolerance", type=float, default=0.10)
     options = parser.parse_args()

@@ -35,9 +35,12 @@ def print_report(report: RouteReport, *, every_way: bool = False, canaries: tupl
     for each in report.classes:
         rows.append(_row(each, report, priced))
         others = [way for way in each.ways if way != each.evidence and (every_way or way.way in canaries)]
-        rows += [("", "", "", "canary" * (way.way in canaries), *_evidence(way), "") for way in others]
-    columns = ("Class", "Jobs", "Served by", "State", "Compared", "Samples", "Divergence", "Bound", "Saved")
-    console.print(table(columns, rows))
+        for way in others:
+            rows.append(("", "", "", f"{'canary' if way.way in canaries else 'tried'}: {way.way}", *_evidence(way), ""))
+    made = table(("Class", "Jobs", "Served by", "State", "Samples", "Diverges", "Bound", "Saved"), rows)
+    made.columns[0].no_wrap = True  # it is copied into --pin
+    made.padding = (0, 1, 0, 0)  # to fit 80 columns
+    console.print(made)
     if (hidden := totals.jobs - sum(each.totals.jobs for each in report.classes)) > 0:
         console.print(f"{hidden:,} more jobs are in classes that are not shown.")
     console.print(
@@ -63,12 +66,13 @@ def print_report(report: RouteReport, *, every_way: bool = False, canaries: tupl
 
 def _row(each: ClassReport, report: RouteReport, priced: bool) -> tuple[object, ...]:
     served = each.way if each.way and report.mode != "shadow" else report.primary
-    head = (each.id or "(none)", f"{each.totals.jobs:,}", served, each.state)
+    state = f"{each.state}: {each.evidence.way}" if each.evidence and each.evidence.way != served else each.state
+    head = (each.id or "(none)", f"{each.totals.jobs:,}", served, state)
     return (*head, *_evidence(each.evidence), _saved(each.totals, priced))
 
 
 def _evidence(way: WayReport | None) -> tuple[object, ...]:
-    return (way.way, way.samples, f"{way.divergence:.1%}", f"{way.bound:.1%}") if way else (None,) * 4
+    return (way.samples, f"{way.divergence:.1%}", f"{way.bound:.1%}") if way else (None,) * 3
 
 
 def _saved(totals: Totals, priced: bool) -> str:

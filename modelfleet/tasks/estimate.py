@@ -5,9 +5,9 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, Meta, Struct, json, to_builtins
 
 from modelfleet import routing
 from modelfleet.client import AsyncClient
@@ -36,10 +36,34 @@ class _Recorded(Struct):
     seconds: float = 0.0
 
 
+class _Call(Struct):
+    function: Json
+
+
+class _Message(Struct):
+    content: str | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(Struct):
+    message: _Message
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Completion(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    usage: _Usage | None = None
+
+
 class _Line(Struct):
     """A chat request, bare or under `body` as in a batch file, with what is known of its answers."""
 
     body: Json | None = None
+    response: _Completion | None = None  # the primary's
     prompt_tokens: int | None = None
     answers: dict[str, _Recorded] = {}  # by a model's name in fleet.toml, or at its server
 
@@ -54,18 +78,19 @@ class Asking:
     limit: Money
     spent: Money = 0
     troubles: dict[str, str] = field(default_factory=dict)
+    run: str = field(default_factory=lambda: os.urandom(12).hex())  # sets its jobs apart from another estimate's
     paying: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class LoggedRequest:
-    def __init__(self, line: bytes, fleet: Asking) -> None:
+    def __init__(self, number: int, line: bytes, fleet: Asking) -> None:
         """Raises FleetError for a line that is no chat request."""
         try:
             whole, self._line = json.decode(line, type=Json), json.decode(line, type=_Line)
         except (DecodeError, UnicodeError, RecursionError) as error:
             raise FleetError("invalid_request", str(error)) from None
         given = self._line.body or {name: value for name, value in whole.items() if name in _REQUEST_FIELDS}
-        self.id = os.urandom(12).hex()
+        self.id = str(number)
         self.body = {name: value for name, value in given.items() if name != "fleet"}
         self._options = given.get("fleet") or {}
         self.label = read_options(self._options).label
@@ -91,17 +116,21 @@ class LoggedRequest:
         return await self._ask(route.judge or route.primary or model, ask)
 
     def _recorded(self, name: str) -> Answer | None:
-        model, line = self._fleet.settings.models[name], self._line
-        if (known := line.answers.get(name) or line.answers.get(model.model)) is None:
+        settings, line = self._fleet.settings, self._line
+        model = settings.models[name]
+        if known := line.answers.get(name) or line.answers.get(model.model):
+            if known.text is None:
+                return Answer(Spend(0, known.seconds))
+            message, usage, seconds = _Message(known.text), _Usage(None, known.tokens), known.seconds
+        elif line.response and name == settings.routes[self._fleet.route].primary:
+            message, usage, seconds = line.response.choices[0].message, line.response.usage or _Usage(), 0.0
+        else:
             return None
-        if known.text is None:
-            return Answer(Spend(0, known.seconds))
-        tokens = (
-            line.prompt_tokens or self.prompt.size // BYTES_PER_TOKEN,
-            known.tokens or len(known.text) // BYTES_PER_TOKEN,
-        )
-        spend = Spend(model.price.cost(Usage(*tokens)), known.seconds)
-        return Answer(spend, {"choices": [{"message": {"role": "assistant", "content": known.text}}]})
+        logged = line.response.usage if line.response else None
+        read = line.prompt_tokens or (logged and logged.prompt_tokens) or self.prompt.size // BYTES_PER_TOKEN
+        written = usage.completion_tokens or len(message.content or str(message.tool_calls)) // BYTES_PER_TOKEN
+        spend = Spend(model.price.cost(Usage(read, written)), seconds)
+        return Answer(spend, {"choices": [{"message": to_builtins(message)}]})
 
     async def _ask(self, model: str, question: Callable[[FleetWitness], Awaitable[T]]) -> T:
         """Paid calls go one at a time, each held to what is left, so that the limit is never passed."""
@@ -111,7 +140,7 @@ class LoggedRequest:
             own = read_options(self._options).max_cost
             left = fleet.limit - fleet.spent if own is None else min(own, fleet.limit - fleet.spent)
             content = Content(self.body, self._options | {"max_cost": format_money(max(left, 0))})
-            witness = FleetWitness(fleet.client, fleet.settings, Case(self.id, fleet.route, content))
+            witness = FleetWitness(fleet.client, fleet.settings, Case(f"{fleet.run} {self.id}", fleet.route, content))
             answer = await question(witness)
             fleet.spent += witness.spent.cost
             fleet.troubles |= witness.troubles

@@ -49,14 +49,18 @@ class _Pool:
 
     def shared(self, newest: _Member, prompt: Prompt, *, nested: bool) -> frozenset[int] | None:
         """The wording that the newest prompt has in common with enough others, if that is more than chance."""
-        # Within a class, a rare variant is better left where it is until it could be vetted on its own.
-        enough = min(max(len(self.members) // 30, _SUPPORT), 3 * _SUPPORT) if nested else _SUPPORT
-        common = self._held_by(enough, newest.features)
+        common = self._held_by(_SUPPORT, newest.features)
         overlap = Counter(chain.from_iterable(self.holders[feature][-_NEIGHBOURS:] for feature in common))
         nearest = [member for member, _ in overlap.most_common(_NEIGHBOURS)]
+        phrase = 3 * _PHRASE if nested else _PHRASE
+        core, holders = _grow(common, nearest, max(phrase, len(newest.features) // 3), _SUPPORT)
+        if nested and len(holders) >= _SUPPORT:
+            return core
+        # Within a class, a short variant is better left where it is until it could be vetted on its own.
+        enough = min(max(len(self.members) // 30, _SUPPORT), 3 * _SUPPORT) if nested else _SUPPORT
+        common = self._held_by(enough, common)
         core, holders = _grow(common, nearest, min(_PHRASE, max(_SLOT, len(newest.features) // 2)), enough)
-        telling = len(core) >= (3 * _PHRASE if nested else _PHRASE)
-        if sum(telling or len(member.features) <= 2 * len(core) for member in holders) >= enough:
+        if sum(len(core) >= phrase or len(member.features) <= 2 * len(core) for member in holders) >= enough:
             return core
         many = max(_SLOT_SUPPORT, min(len(self.members), _LOOKED_AT) // 3)
         usual = self._held_by(max(many, len(self.members) // 3), common)

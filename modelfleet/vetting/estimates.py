@@ -5,7 +5,7 @@ Estimates borrow from the route's other classes. They only propose: what is cert
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 from modelfleet.vetting.audits import BLOCK
@@ -14,6 +14,7 @@ from modelfleet.vetting.samples import Spend, models_in
 
 # What one differing answer is taken to cost, in average jobs of the primary. The most cautious comes first.
 PRICES = (*(60 * 0.78**step for step in range(23)), 0.0)
+GUARD = 3  # times the tolerance, which a class's own divergence must stay under
 _LEAST_SAVING = 2 / BLOCK  # or else audits take most of it
 _MOST_BORROWED = 50  # comparisons
 _SAVING_BORROWED = 6
@@ -98,14 +99,23 @@ def harm(option: Estimate, doubts: float = 0) -> float:
     return max(option.divergence - doubts * option.doubt, 0) * (1 if "+" in option.way else _LONE)
 
 
-def picks(options: Iterable[Estimate], worth: float) -> list[Estimate | None]:
+def least_price(tolerance: float) -> float:
+    """What a bolder way must earn for its extra divergence, in the class's own jobs: the tolerance is no target.
+
+    At this price, a free model that only just passes the guard would gain nothing.
+    """
+    return 1 / (_LONE * GUARD * tolerance)
+
+
+def picks(options: Iterable[Estimate], worth: float, tolerance: float) -> list[Estimate | None]:
     """The best way at each price, or None for the primary. `worth` is the class's job over the route's average."""
     lines = [(worth * option.saving, harm(option, -0.5), option) for option in options]
+    least = worth * least_price(tolerance)
     chosen: list[Estimate | None] = []
     for price in PRICES:
-        best, pick = 0.0, None
+        best, pick = -inf, None
         for saving, divergence, option in lines:
-            if saving - price * divergence > best:
-                best, pick = saving - price * divergence, option
+            if saving > price * divergence and (value := saving - max(price, least) * divergence) > best:
+                best, pick = value, option
         chosen.append(pick)
     return chosen

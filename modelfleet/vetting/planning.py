@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from math import sqrt
 
 from modelfleet.vetting import bounds
-from modelfleet.vetting.estimates import PRICES, Estimate, picks, worthwhile
+from modelfleet.vetting.estimates import GUARD, PRICES, Estimate, picks, worthwhile
 from modelfleet.vetting.evidence import OWN_PROMPTS, Evidence
 
-GUARD = 3  # times the tolerance, which a class's own divergence must stay under
 _LEAST_PORTION = 0.25
 _UPGRADES = 12
 _WORTH_A_CHANGE = 1.02
@@ -22,10 +21,10 @@ class Outlook:
         self.options = {option.way: option for option in options}
         self.worth = worth
         hopeful = [option for option in options if worthwhile(option) and option.divergence < GUARD * tolerance]
-        self.hopes = picks(hopeful, worth)
+        self.hopes = picks(hopeful, worth, tolerance)
         fit = [option for option in options if not evidence.watch.suspended and self._guard(option, tolerance)]
         self.fit = {option.way for option in fit}
-        self.picks = self.hopes if fit == hopeful else picks(fit, worth)
+        self.picks = self.hopes if fit == hopeful else picks(fit, worth, tolerance)
 
     def _guard(self, option: Estimate, tolerance: float) -> bool:
         tally = self.evidence.tallies.get(option.way)

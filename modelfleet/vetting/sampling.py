@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 from modelfleet.config.routes import RouteSettings
-from modelfleet.vetting.estimates import PRICES, Estimate, harm, worthwhile
+from modelfleet.vetting.estimates import GUARD, PRICES, Estimate, harm, least_price, worthwhile
 from modelfleet.vetting.evidence import OWN_PROMPTS, Tally
-from modelfleet.vetting.planning import GUARD, Outlook, Planner
+from modelfleet.vetting.planning import Outlook, Planner
 from modelfleet.vetting.samples import Order, Sample, Spend, models_in, name_of
 from modelfleet.vetting.state import RouteState
 
@@ -95,6 +95,8 @@ class Sampler:
         share, tolerance = self._shares.get(name, 0), self._route.tolerance
         future = outlook.worth * max(share * self._state.mix.horizon, 1)
         price, hope, serving = PRICES[self._rank] / outlook.worth, outlook.hopes[self._rank], self._state.ways.get(name)
+        if hope:
+            price = max(price, least_price(tolerance))
 
         def value(option: Estimate | None, doubts: float = 0) -> float:
             return option.saving - price * harm(option, doubts) if option else 0

@@ -1,8 +1,8 @@
 """Tell from a log of past requests what vetting would save.
 
-LOG has one JSON chat request a line, bare or as in an OpenAI batch file, and may be gzipped. A line may hold answers
-that models have given: "answers": {"MODEL": {"text": "...", "tokens": 12}}. Any other answer that is needed is asked
-of the running fleet. The route's own routing plan is left alone.
+LOG has one JSON chat request a line, bare or as in an OpenAI batch file, and may be gzipped. A line may hold the
+primary's chat completion as "response", and any model's as "answers": {"MODEL": {"text": "...", "tokens": 12}}. Any
+other answer that is needed is asked of the running fleet. The route's own routing plan is left alone.
 """
 
 import codecs
@@ -66,7 +66,7 @@ async def command(site: Site, route: str, log: Path, max_cost: int, as_json: boo
 
 
 def _requests(log: Path, asking: Asking) -> Iterator[LoggedRequest]:
-    faults = 0
+    faults = found = 0
     try:
         with gzip.open(log) if log.suffix.lower() == ".gz" else log.open("rb") as lines:
             for number, line in enumerate(lines, 1):
@@ -74,11 +74,14 @@ def _requests(log: Path, asking: Asking) -> Iterator[LoggedRequest]:
                     raise FleetError("invalid_request", f"{log}: not UTF-8 text. Save it as UTF-8.")
                 try:
                     if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                        yield LoggedRequest(line, asking)
+                        yield LoggedRequest(found, line, asking)
+                        found += 1
                 except FleetError as error:
                     if (faults := faults + 1) <= _FAULTS_SHOWN:
                         click.echo(f"Line {number} is left out: {printable(error.message)}", err=True)
     except (OSError, EOFError, zlib.error) as error:
         raise FleetError("invalid_request", f"{log}: cannot be read ({error}).") from None
+    if not found:
+        raise FleetError("invalid_request", f"{log}: holds no chat request. Write one JSON object a line.")
     if faults > _FAULTS_SHOWN:
         click.echo(f"{faults:,} lines were left out in all.", err=True)
