@@ -16,22 +16,8 @@ from modelfleet.domain.money import DOLLAR
 from modelfleet.store.feeds import Feed
 from modelfleet.tasks.overview import Overview, overview
 
-_BUCKETS = (
-    "0.01",
-    "0.05",
-    "0.1",
-    "0.25",
-    "0.5",
-    "1",
-    "2.5",
-    "5",
-    "10",
-    "30",
-    "60",
-    "120",
-    "300",
-    "inf",
-)  # report.lua's
+# As in report.lua.
+_BUCKETS = ("0.01", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10", "30", "60", "120", "300", "inf")
 _Rows = Iterable[tuple[Sequence[str], float | None]]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import Progress
 
-from modelfleet.cli.output import printable
+from modelfleet.cli.output import console, printable
 from modelfleet.client import AsyncClient
 from modelfleet.client.batches.inputs import Input
 from modelfleet.config.base import Role
@@ -22,6 +23,8 @@ from modelfleet.tasks.bench import Bench, Graded, benches
 from modelfleet.tasks.examples import read_examples
 
 SCORE_ROWS = ("quality", "interval", "no whole answer", "first token", "throughput", "memory", "energy", "cost")
+_QUOTED = reprlib.Repr()
+_QUOTED.maxstring = 80
 
 
 def trial_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,6 +79,15 @@ async def graded(bench: Bench, examples: Sequence[Example]) -> Graded:
     if not run.score.graded:
         raise click.ClickException(printable(f"{bench.name} on {bench.host} gave nothing to grade: {run.detail}"))
     return run
+
+
+def print_misses(model: str, run: Graded) -> None:
+    """A low score is as often the set's fault as the model's: another date format, or a wordy answer."""
+    for miss in run.misses:
+        given = "nothing to grade" if miss.given is None else _QUOTED.repr(miss.given)
+        console.print(f"Example {miss.example} expects {_QUOTED.repr(miss.expected)}, and {model} gave {given}.")
+    if run.detail:
+        console.print(printable(f"No whole answer from {model}: {run.detail}"))
 
 
 def score_cells(score: Score) -> list[str]:

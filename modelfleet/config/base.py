@@ -31,7 +31,8 @@ Rate = Annotated[
 ]
 Pattern = Annotated[str, AfterValidator(_compiles)]
 # Names end up in queue names and Redis keys.
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}$")]
+NAME = r"^[A-Za-z0-9][A-Za-z0-9._:/-]{0,99}$"
+Name = Annotated[str, StringConstraints(pattern=NAME)]
 Role = Literal["orchestrator", "coding", "reasoning", "vision", "voice", "fast", "embedding", "reranker"]
 Modality = Literal["text", "image", "audio", "file"]
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from modelfleet.config.base import NAME
 from modelfleet.domain.errors import FleetError
 
 M = TypeVar("M", bound=BaseModel)
@@ -31,13 +32,15 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 
 def _describe(model: type[BaseModel], fault: ErrorDetails, within: tuple[str, ...]) -> str:
-    path = [str(part)[:100] for part in fault["loc"]]
+    path = [str(part)[:100] for part in fault["loc"] if part != "[key]"]
     match fault["type"]:
         case "extra_forbidden":
             reason = f"unknown key{nearest(path[-1], _keys_at(model, path[:-1]))}"
         case "literal_error":
             choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
             reason = f"{str(fault['input'])[:100]!r} is not allowed{nearest(str(fault['input']), choices)}"
+        case "string_pattern_mismatch" if fault["ctx"]["pattern"] == NAME:
+            reason = "a name has up to 100 letters, digits and `._:/-`, and starts with a letter or a digit"
         case "missing":
             reason = "missing"
         case "model_type" | "dict_type":

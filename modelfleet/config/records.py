@@ -1,10 +1,12 @@
 """What the registry records about a model, and when a host may serve it."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from modelfleet.config.base import Modality, Name, Role, Section
+from modelfleet.config.parsing import nearest
 from modelfleet.domain.evidence import Accelerator
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -42,6 +44,15 @@ class ModelRecord(Section):
     leaves_device: tuple[Channel, ...] = ()  # what its runtime is known to send off the machine
 
 
+_PROBES = ("system", "nvidia", "amd")
+
+
+def _probe(name: str) -> str:
+    if name not in _PROBES and not re.fullmatch(r"[\w.]+:\w+", name):
+        raise ValueError(f"{name[:100]!r} is neither a built-in probe nor `module:Class`{nearest(name, _PROBES)}")
+    return name
+
+
 class HostPolicy(Section):
     """A host pauses at these levels, and resumes five points clear of them."""
 
@@ -49,7 +60,7 @@ class HostPolicy(Section):
     heat: float = Field(0.97, gt=0.05, le=1)  # the hottest sensor's share of its own limit
     battery: float = Field(0.1, ge=0, lt=0.95)  # the charge left, while unplugged
     swap_after: PositiveFloat = 20  # seconds that a model waits for a busy one, where both do not fit
-    probes: tuple[Annotated[str, Field(pattern=r"^(system|nvidia|amd|[\w.]+:\w+)$")], ...] = ("system", "nvidia", "amd")
+    probes: tuple[Annotated[str, AfterValidator(_probe)], ...] = _PROBES
 
 
 class QualificationPolicy(Section):

@@ -63,8 +63,7 @@ def verify(published: bytes, secrets: Secrets) -> tuple[HostEvidence, Signature]
     if secrets.verify_host(signed.enrolment, evidence.host, message, signed.signature):
         return evidence, "enrolled"
     try:
-        return evidence, "unenrolled" if Verifier([signed.enrolment.key]).verify(
-            message, signed.signature
-        ) else "invalid"
+        self_made = Verifier([signed.enrolment.key]).verify(message, signed.signature)
     except ValueError:  # not a key at all
-        return evidence, "invalid"
+        self_made = False
+    return evidence, "unenrolled" if self_made else "invalid"

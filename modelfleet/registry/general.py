@@ -22,22 +22,8 @@ REPLY = 4  # tokens
 
 Call: TypeAlias = Callable[[Kind, Json], Awaitable[Proposal]]
 
-_WORDS = (
-    "the",
-    "red",
-    "dog",
-    "and",
-    "one",
-    "old",
-    "man",
-    "can",
-    "see",
-    "her",
-    "new",
-    "car",
-    "for",
-    "you",
-)  # a token each
+# Each is one token.
+_WORDS = "the red dog and one old man can see her new car for you".split()  # noqa: SIM905
 _SHORT = (4, 24, 4, 4)  # words
 _USUAL_OVERHEAD = 64
 _SPARE = 16  # tokens, for the reply and for the mark's changing length

@@ -1,11 +1,12 @@
 """Labelled examples, and their grading by rule: no model marks an answer. Pure."""
 
 import math
-import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import DecodeError, Struct, json
 
+from modelfleet.checks import reading
 from modelfleet.config.vetting import RouteVetting
 from modelfleet.domain.jobs import Json, Kind, text_of
 from modelfleet.vetting.answers import same_answer
@@ -26,19 +27,18 @@ def chat(content: str | list[Json], expected: str, answer: str | None = None, **
 
 
 def is_right(example: Example, response: Json) -> bool:
-    try:
-        return same_answer(_BY_VALUE, _reply(example.expected), _reply(answer_in(example, response)))
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        DecodeError,
-        ZeroDivisionError,
-    ):  # a reply of the wrong shape is a wrong one
-        return False
+    given = answer_in(example, response)
+    return given is not None and same_answer(_BY_VALUE, _reply(example.expected), _reply(given))
 
 
-def answer_in(example: Example, response: Json) -> str:
+def answer_in(example: Example, response: Json) -> str | None:
+    """The part of a reply that is graded. None for a reply of the wrong shape."""
+    with suppress(LookupError, TypeError, ValueError, DecodeError, ZeroDivisionError):
+        return _answer_in(example, response)
+    return None
+
+
+def _answer_in(example: Example, response: Json) -> str | None:
     if example.kind == "rerank":
         return str(max(response["results"], key=lambda result: result["relevance_score"])["index"])
     if example.kind == "embedding":
@@ -47,11 +47,7 @@ def answer_in(example: Example, response: Json) -> str:
     if calls := response["choices"][0]["message"].get("tool_calls"):
         (call,) = (call["function"] for call in calls)
         return json.encode({"name": call["name"], "arguments": json.decode(call["arguments"])}).decode()
-    text = text_of(response).rpartition("</think>")[2]
-    if example.answer is None:
-        return text
-    last = list(re.finditer(example.answer, text))[-1]
-    return last[1 if last.re.groups else 0] or ""
+    return reading.answer_in(text_of(response).rpartition("</think>")[2], example.answer)
 
 
 def _closeness(query: Sequence[float], document: Sequence[float]) -> float:

@@ -42,7 +42,11 @@ async def reports(store: Store) -> list[Report]:
     return sorted((report for report in found if report.expires > now), key=lambda report: report.worker)
 
 
+def needed_roles(settings: Settings) -> set[str]:
+    """Those without which some job cannot be served."""
+    return {"route", *("cloud" if model.cloud else "host" for model in settings.models.values())}
+
+
 async def missing_roles(store: Store, settings: Settings) -> set[str]:
-    """Those that the settings need, and in which no worker has checked its models."""
-    needed = {"route", *("cloud" if model.cloud else "host" for model in settings.models.values())}
-    return needed - {report.role for report in await reports(store) if report.checked}
+    """Those that are needed, and in which no worker has checked its models."""
+    return needed_roles(settings) - {report.role for report in await reports(store) if report.checked}

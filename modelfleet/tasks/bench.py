@@ -18,11 +18,12 @@ from modelfleet.domain.money import format_money
 from modelfleet.domain.plans import Outcome
 from modelfleet.registry import catalogue
 from modelfleet.registry.evidence import CLOUD, ModelEvidence
-from modelfleet.registry.grading import Example, is_right
+from modelfleet.registry.grading import Example, answer_in, is_right
 from modelfleet.registry.qualification import Score, interval
 from modelfleet.registry.records import model_named
 
 _MOST_AT_ONCE = 32
+_MOST_MISSES = 3
 _DEADLINE = 1800  # seconds, for one job
 
 
@@ -32,10 +33,17 @@ class Trial(NamedTuple):
     attempts: int
 
 
+class Miss(NamedTuple):
+    example: int  # from 1
+    expected: str
+    given: str | None  # None where the reply held nothing to grade
+
+
 class Graded(NamedTuple):
     marks: list[bool | None]  # None where there was no whole answer to grade
     score: Score
     detail: str  # why some had none
+    misses: list[Miss]  # the first few; they hold content, and are never stored
 
 
 @dataclass(frozen=True)
@@ -127,7 +135,13 @@ class Bench:
             energy=statistics.fmean(energies) if energies else None,
             cost=format_money(sum(trial.result.cost for trial in trials)),
         )
-        return Graded(marks, score, "; ".join(f"{count} {reason}" for reason, count in reasons.most_common(3)))
+        detail = "; ".join(f"{count} {reason}" for reason, count in reasons.most_common(3))
+        wrong = [index for index, mark in enumerate(marks) if mark is False][:_MOST_MISSES]
+        misses = [
+            Miss(index + 1, examples[index].expected, answer_in(examples[index], trials[index].result.response or {}))
+            for index in wrong
+        ]
+        return Graded(marks, score, detail, misses)
 
     async def current(self) -> ModelEvidence:
         if found := (await _evidence(self.client, self.name, self.model)).get(self.host):

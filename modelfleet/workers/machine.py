@@ -20,7 +20,7 @@ from modelfleet.adapters import check_adapters
 from modelfleet.config.settings import Settings, read_settings
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
-from modelfleet.store import keys
+from modelfleet.store import membership
 from modelfleet.store.connection import Store, embedded_socket
 from modelfleet.store.secret_files import SecretFiles
 from modelfleet.store.secrets import Holder, Secrets
@@ -98,12 +98,14 @@ def _require_free(host: str, port: int) -> None:
 
 
 def _prepare(site: Site) -> None:
+    files = SecretFiles.under(site.data)
+
     async def holds_a_fleet() -> bool:
         async with await Store.open(site) as store:
-            return bool(await store.call("EXISTS", keys.FORMAT))
+            return await membership.check(store, files)
 
     used = asyncio.run(holds_a_fleet()) if site.redis else embedded.store_folder(site).exists()
-    if used and not (files := SecretFiles.under(site.data)).inventory():  # new keys would open none of its jobs
+    if used and not files.inventory():  # new keys would open none of its jobs
         raise FleetError(
             "conflict",
             f"The store belongs to a fleet whose keys are not in {files.path}. Pass that fleet's --data, or restore "

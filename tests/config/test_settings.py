@@ -49,6 +49,8 @@ def read(tmp_path, text):
         ("[routes.a]\nretries = 1", "routes.a: needs a `primary`"),
         ('[models.c]\nadapter = "openai"\nruntime = "cloud"\nurl = "http://x"\nmodel = "m"', "needs a `price`"),
         ("[routes.a", "line 14"),
+        ('[routes."my route"]\nprimary = "small"', "routes.my route: a name has up to 100 letters"),
+        ('[hosts]\nprobes = ["nvdia"]', "Did you mean 'nvidia'?"),
         ("[routes.a]\nprimary =\N{NO-BREAK SPACE}'small'", "found NO-BREAK SPACE"),
     ],
 )

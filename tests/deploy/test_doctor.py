@@ -1,11 +1,13 @@
 import json
 import shutil
+import tomllib
 
 import pytest
 from click.testing import CliRunner
 
-from modelfleet.cli.checkup.workers import check_clocks
+from modelfleet.cli.checkup.workers import check_clocks, check_placement
 from modelfleet.cli.main import main
+from modelfleet.config.settings import Settings
 from modelfleet.config.site import Site
 from modelfleet.store.presence import Report
 from modelfleet.store.secrets import Secrets
@@ -66,7 +68,7 @@ def test_another_fleets_keys_and_open_files(fleet, tmp_path):
     other = Site(fleet.site.config, tmp_path, fleet.site.redis)
     assert "holds no role's keys" in doctor(other)["keys"]
     Secrets.ensure(other)
-    assert "does not open" in doctor(other)["keys"]
+    assert "another fleet's keys" in doctor(other)["keys"]
     shutil.copytree(fleet.site.data / "secrets", tmp_path / "secrets", dirs_exist_ok=True)
     (tmp_path / "secrets" / "content").chmod(0o644)
     assert "chmod" in doctor(other)["keys"]
@@ -103,6 +105,13 @@ def test_before_the_first_start(tmp_path):
 def test_a_redis_out_of_reach(tmp_path):
     found = doctor(Site(tmp_path / "fleet.toml", tmp_path, f"redis://:hush@127.0.0.1:{free_port()}"))
     assert "Cannot use Redis" in found["redis"] and "hush" not in found["redis"]
+
+
+def test_a_model_that_is_kept_to_a_misspelt_host(provider):
+    settings = Settings.model_validate(tomllib.loads(one_model(provider, model='hosts = ["GPU-1"]')))
+    report = Report(worker="w", role="host", host="gpu-1", pid=1, expires=0, clock=0, settings="", checked=True)
+    (finding,) = check_placement(settings, [report])
+    assert (finding.level, finding.fix.endswith("Did you mean 'gpu-1'?")) == ("fault", True)
 
 
 def test_a_skewed_clock():

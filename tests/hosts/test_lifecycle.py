@@ -129,6 +129,13 @@ def test_compare_scores_both_and_activates_neither(fleet):
     assert not wait_for_states(fleet, "guessing", a=None)["a"].quality
 
 
+def test_a_low_score_shows_what_was_expected_and_given(fleet, provider, monkeypatch):
+    monkeypatch.setattr(provider.models["short"], "reply", "It is 2027-01-04\x1b[2J")
+    (fleet.folder / "dates.csv").write_text("prompt,expected\nWhen?,04.01.2027\n")
+    said = fleet.cli("qualify", "short", "--role", "voice", "--examples", "dates.csv").stdout
+    assert r"Example 1 expects '04.01.2027', and short gave 'It is 2027-01-04\x1b[2J'." in said
+
+
 def test_certification_reports_what_it_could_not_check(fleet, provider):
     certificate = fleet.json("certify", "able")
     results = {name: finding["result"] for name, finding in certificate["findings"].items()}

@@ -5,10 +5,10 @@ import time
 
 from modelfleet.adapters import check_adapters
 from modelfleet.cli.checkup.findings import Finding
-from modelfleet.cli.checkup.keys import check_key_files, check_key_fits
+from modelfleet.cli.checkup.keys import check_key_files, check_keys_fit
 from modelfleet.cli.checkup.models import check_price, check_runtime
 from modelfleet.cli.checkup.redis import check_redis
-from modelfleet.cli.checkup.workers import check_clocks, check_workers
+from modelfleet.cli.checkup.workers import check_clocks, check_placement, check_workers
 from modelfleet.client import AsyncClient
 from modelfleet.config.settings import Settings, read_settings
 from modelfleet.config.site import Site
@@ -31,7 +31,8 @@ async def examine(site: Site) -> list[Finding]:
             reports = await presence.reports(client.store)
             findings += check_clocks(time.time() - client.store.now(), reports)
             published = await client.settings()
-            findings += check_workers(published, reports) + await check_key_fits(client)
+            findings += check_workers(published, reports) + await check_keys_fit(site, client.store)
+            findings += check_placement(published, reports)
             offers = await _offers(client, published)
     except FleetError as error:
         findings.append(_out_of_reach(site, error))

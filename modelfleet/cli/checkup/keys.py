@@ -4,10 +4,10 @@ import stat
 from collections.abc import Iterator
 
 from modelfleet.cli.checkup.findings import Finding, or_fine
-from modelfleet.client import AsyncClient
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
-from modelfleet.store import issuing, keys
+from modelfleet.store import issuing, membership
+from modelfleet.store.connection import Store
 from modelfleet.store.secret_files import SecretFiles
 
 _GET_KEYS = "Run `modelfleet keys issue ROLE FOLDER` where the fleet's keys are, and pass that folder as --data"
@@ -34,18 +34,10 @@ def _exposed(files: SecretFiles) -> Iterator[Finding]:
         yield Finding("keys", "fault", text, f"Run `chmod -R go= {files.path}`")
 
 
-async def check_key_fits(client: AsyncClient) -> list[Finding]:
-    """Tried on the latest job, where this machine has a content key."""
-    latest = await client.store.call("ZRANGE", keys.ENDED, -1, -1) + await client.store.call(
-        "ZRANGE", keys.DEADLINES, -1, -1
-    )
+async def check_keys_fit(site: Site, store: Store) -> list[Finding]:
     try:
-        record = await client.job(latest[-1].decode()).record() if latest else None
-    except FleetError:  # it has just expired, or this role holds no content key
-        return []
-    try:
-        if record and record.job.boundary != "device":
-            record.content()
-    except FleetError:
-        return [Finding("keys", "fault", "This machine's content key does not open the store's latest job", _GET_KEYS)]
+        await membership.check(store, SecretFiles.under(site.data))
+    except FleetError as error:
+        if error.code == "conflict":  # files that cannot be read have been reported already
+            return [Finding("keys", "fault", *error.message.rsplit(". ", 1))]
     return []

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from modelfleet.cli.checkup.findings import Finding, or_fine
+from modelfleet.config.parsing import nearest
 from modelfleet.config.settings import Settings
-from modelfleet.store.presence import Report
+from modelfleet.store.presence import Report, needed_roles
 
 _MOST_SKEW = 2  # seconds
 
 
 def check_workers(settings: Settings, reports: Sequence[Report]) -> list[Finding]:
-    needed = {"route"} | {"cloud" if model.cloud else "host" for model in settings.models.values()}
+    needed = needed_roles(settings)
     if any(route.vetted for route in settings.routes.values()):
         needed.add("vet")
     findings = [
@@ -18,6 +19,20 @@ def check_workers(settings: Settings, reports: Sequence[Report]) -> list[Finding
         for role in sorted(needed - {report.role for report in reports})
     ]
     return or_fine("workers", findings, f"{len(reports)} run, and every role that is needed is among them")
+
+
+def check_placement(settings: Settings, reports: Sequence[Report]) -> list[Finding]:
+    hosts = {report.host for report in reports if report.role == "host"}
+    return [
+        Finding(
+            "workers",
+            "fault",
+            f"{name} may run on {', '.join(model.hosts)} only, and no host worker has such a name",
+            f"Start one there, or correct its `hosts`{nearest(model.hosts[0], hosts)}",
+        )
+        for name, model in settings.models.items()
+        if hosts and model.hosts and not model.cloud and hosts.isdisjoint(model.hosts)
+    ]
 
 
 def check_clocks(own: float, reports: Sequence[Report]) -> list[Finding]:

@@ -4,8 +4,8 @@ import click
 from msgspec import to_builtins
 
 from modelfleet.cli.options import at_site, json_option
-from modelfleet.cli.output import console, print_json, printable, table
-from modelfleet.cli.trials import SCORE_ROWS, benches_of, graded, role_for, score_cells, trial_options
+from modelfleet.cli.output import console, print_json, table
+from modelfleet.cli.trials import SCORE_ROWS, benches_of, graded, print_misses, role_for, score_cells, trial_options
 from modelfleet.client import AsyncClient
 from modelfleet.config.site import Site
 from modelfleet.registry.grading import Example
@@ -50,7 +50,6 @@ async def command(
     rows = zip(SCORE_ROWS, *(score_cells(run.score) for run in runs), strict=True)
     console.print(table(("", *models), [*rows, ("alone right", *found.only_right)], title=f"{len(examples)} examples"))
     for model, run in zip(models, runs, strict=True):
-        if run.detail:
-            console.print(printable(f"{model}: {run.detail}"))
+        print_misses(model, run)
     verdict = f"{better} is better" if better else "Neither is shown to be better"
     console.print(f"{verdict}, at {confidence:.0%} confidence. Neither model was activated.")

@@ -18,7 +18,7 @@ from modelfleet.registry.records import Entry, Standing
 from modelfleet.store import registry
 
 _ADVICE = {
-    "evidence_unknown": "no worker has reported on it, or its pinned `digest` cannot be checked",
+    "evidence_unknown": "no worker has reported on it (check its `hosts`), or its pinned `digest` cannot be checked",
     "evidence_stale": "its worker has stopped reporting",
     "evidence_inconsistent": "the runtime contradicts the record's `quantisation`, or a signature is wrong",
     "runtime_unreachable": "nothing answers at its `url`",

@@ -7,8 +7,8 @@ import click
 from msgspec import to_builtins
 
 from modelfleet.cli.options import at_site, json_option
-from modelfleet.cli.output import console, print_json, printable, table
-from modelfleet.cli.trials import SCORE_ROWS, benches_of, graded, role_for, score_cells, trial_options
+from modelfleet.cli.output import console, print_json, table
+from modelfleet.cli.trials import SCORE_ROWS, benches_of, graded, print_misses, role_for, score_cells, trial_options
 from modelfleet.client import AsyncClient
 from modelfleet.config.site import Site
 from modelfleet.registry.grading import Example
@@ -43,8 +43,7 @@ async def command(
             console.print(f"{model} on {bench.host}, as {role}: {result.verdict}", style="bold")
             console.print(table(("measure", "result"), zip(SCORE_ROWS, score_cells(run.score), strict=True)))
             console.print(f"To qualify, the {policy.confidence:.0%} interval must lie above {policy.pass_mark:.0%}.")
-            if run.detail:
-                console.print(printable(f"No whole answer: {run.detail}"))
+            print_misses(model, run)
             if not kept:
                 console.print("The earlier result stands.")
             elif result.verdict == "qualified" and role not in bench.model.roles:
