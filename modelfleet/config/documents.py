@@ -31,9 +31,15 @@ def _citable(name: str) -> str:
     return name
 
 
+def _not_blank(text: str) -> str:
+    if not text or text.isspace():
+        raise ValueError("it is empty, so a model would answer without it. A scan needs its text extracted first")
+    return text
+
+
 class Document(Section):
     name: Annotated[Text, Field(max_length=100), AfterValidator(_citable)]
-    text: str = Field(repr=False)
+    text: Annotated[str, AfterValidator(_not_blank)] = Field(repr=False)
     classification: Classification
 
 

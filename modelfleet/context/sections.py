@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from modelfleet.context.finding import plain
+
 NUMBER = r"\d{1,3}(?:\.\d{1,3}){0,4}"
 KEYWORD = r"(?:§+|(?i:section|clause|article|art\.))"
 _HEADING = re.compile(
@@ -60,7 +62,7 @@ def split(text: str) -> tuple[Section, ...]:
 
 def named(sections: Sequence[Section], name: str) -> list[int]:
     """Where the sections with this number or title stand. More than one means that the name is ambiguous."""
-    name = name.strip(" §.").casefold()
+    name = " ".join(plain(name).strip(" §.").casefold().split())
     return [
         index
         for index, section in enumerate(sections)
@@ -86,7 +88,7 @@ def _headings(lines: Sequence[str]) -> Iterator[_Start]:
     chapter = None
     top = romans = 0
     for index in _outside_code(lines):
-        found, above = _HEADING.match(lines[index]), lines[index - 1].strip() if index else ""
+        found, above = _HEADING.match(plain(lines[index])), lines[index - 1].strip() if index else ""
         assert found
         level = len(found["hashes"] or "") or (0 if above else _underlined(lines, index))
         in_turn = [] if above else [str(top + 1)]
@@ -94,7 +96,7 @@ def _headings(lines: Sequence[str]) -> Iterator[_Start]:
             in_turn += _ROMAN[romans + 1 : romans + 2]
         if not (level or (_numbers_a_section(found, in_turn) and not _WRAPPED.search(above[-20:]))):
             continue
-        number, title = found["number"], found["title"].strip(" *#.:\t-\u2013\u2014")
+        number, title = found["number"], " ".join(found["title"].split()).strip(" *#.:-\u2013\u2014")
         dots, roman = (number.count("."), number.isalpha()) if number else (0, False)
         top = int(number.partition(".")[0]) if number and not roman else top
         romans += roman

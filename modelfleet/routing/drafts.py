@@ -4,6 +4,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from modelfleet.domain.money import Money
 from modelfleet.domain.plans import Node, Plan
 from modelfleet.routing.admission import latency_of, worst
 from modelfleet.routing.costs import CERTAIN, dearest_cost, longest_path, reach
@@ -34,6 +35,10 @@ class Draft:
             cap, expected, ceiling = quotes[tariff]
             nodes[id] = replace(nodes[id], max_output=cap, expected=expected, ceiling=ceiling)
         return Plan(self.root, nodes, dearest_cost(nodes))
+
+    def first_ceiling(self, traits: Traits) -> Money:
+        """No shorter form of it reserves less."""
+        return self._tariffs[self.root].quote(traits)[2] if self.root in self._tariffs else 0
 
     def expected(self, plan: Plan) -> int:
         """In picodollars, times `costs.WHOLE`."""

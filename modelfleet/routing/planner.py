@@ -21,7 +21,7 @@ from modelfleet.routing.drafts import Draft
 from modelfleet.routing.needs import Needs
 from modelfleet.routing.proposals import Proposals, Sort
 from modelfleet.routing.refusals import refusal
-from modelfleet.routing.selection import Bid, breach, fit
+from modelfleet.routing.selection import Bid, breach, out_of_reach, shortened
 from modelfleet.routing.traits import Traits, with_documents
 
 _MOST_SORTS = 1024  # callers choose their own requirements, so what is kept for them must be bounded
@@ -178,17 +178,26 @@ def _bids(
         if bids and not any(breach(bid, needs, headroom) for bid in bids):
             breaches |= shortlist.breaches
             return bids
-    bids = []
+    whole: list[Bid] = []
+    too_long: list[Bid] = []
     for draft in drafts:
-        fitted = fit(draft, traits, needs, headroom)
-        if isinstance(fitted, str):
-            breaches[draft.models[0]] = fitted
-        else:
-            bids.append(fitted)
-    whole = [bid for bid in bids if not bid.dropped]
+        if not (code := out_of_reach(draft, traits, needs, headroom)):
+            bid = Bid(draft, draft.priced(traits))
+            code = breach(bid, needs, headroom)
+            (too_long if code else whole).append(bid)
+        if code:
+            breaches[draft.models[0]] = code
     if whole:
-        breaches |= {bid.draft.models[0]: bid.dropped_for for bid in bids if bid.dropped_for}
-    return whole or bids
+        return whole
+    bids = []
+    for bid in too_long:
+        fitted = shortened(bid, traits, needs, headroom)
+        if isinstance(fitted, str):
+            breaches[bid.draft.models[0]] = fitted
+        else:
+            del breaches[bid.draft.models[0]]
+            bids.append(fitted)
+    return bids
 
 
 def _rival(bid: Bid) -> Rival:

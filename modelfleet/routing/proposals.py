@@ -21,6 +21,7 @@ from modelfleet.routing.outlines import Consultant, Outline, Try
 from modelfleet.routing.selection import Bid, Ranking, Shortlist
 from modelfleet.routing.traits import Traits
 
+_EXACT_SHORTLISTS = 3  # for one cap each
 _TYPICAL = Traits(size=4096)  # by which a role's understudy is picked, once for jobs of every size
 
 
@@ -58,7 +59,7 @@ class Proposals:
     ) -> None:
         self._sort, self._route, self._settings, self._catalogue, self._now = sort, route, settings, catalogue, now
         self._excluded: dict[str, str] = {}
-        self._shortlists: dict[tuple[int | None, int], Shortlist] = {}
+        self._shortlists: dict[tuple[Traits, Traits], Shortlist] = {}
         self.route = sort.route
         self._undecided = False
         self.may_wait = False
@@ -81,11 +82,14 @@ class Proposals:
         self.exclusions = tuple(Exclusion(*item) for item in sorted(self._excluded.items()))
 
     def shortlist(self, drafts: list[Draft], traits: Traits) -> Shortlist:
-        """Only one tier has several drafts."""
-        like = (traits.cap, traits.choices)
-        if like not in self._shortlists:
-            self._shortlists[like] = Shortlist(self.ranking, drafts, traits, self._sort.ask.needs)
-        return self._shortlists[like]
+        """Only one tier has several drafts. Some callers work out a cap for each request, so later ones share."""
+        low = high = Traits(0, media=traits.media, cap=traits.cap, choices=traits.choices)
+        if traits.cap and (low, high) not in self._shortlists and len(self._shortlists) >= _EXACT_SHORTLISTS:
+            floor = 4 ** ((traits.cap.bit_length() - 1) // 2)
+            low, high = replace(low, cap=floor), replace(high, cap=4 * floor)
+        if (shortlist := self._shortlists.get((low, high))) is None:
+            shortlist = self._shortlists[low, high] = Shortlist(self.ranking, drafts, low, high, self._sort.ask.needs)
+        return shortlist
 
     def _pinned(self, name: str) -> list[Tier]:
         sort, route = self._sort, self._route

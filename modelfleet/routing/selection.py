@@ -17,8 +17,9 @@ from modelfleet.routing.drafts import Draft
 from modelfleet.routing.needs import Needs
 from modelfleet.routing.traits import BYTES_PER_TOKEN, Traits
 
-# A score at size zero, and its least and greatest growth per token: costs are convex in the size of a request.
-_Curve: TypeAlias = tuple[float, float, float]
+# The least and the greatest score at size zero, then the least and the greatest growth per token.
+# Costs rise with a request's cap, and are convex in its size.
+_Curve: TypeAlias = tuple[float, float, float, float]
 _COSTS = ("expected_cost", "dearest_cost")
 
 
@@ -33,12 +34,10 @@ class Bid(Struct, frozen=True):
 
 def breach(bid: Bid, needs: Needs, headroom: Money | None) -> str | None:
     """The code of the first threshold that a plan does not keep."""
-    if needs.max_cost is not None and bid.plan.dearest > needs.max_cost:
-        return "over_max_cost"
+    if code := _over_ceiling(bid.plan.dearest, needs, headroom):
+        return code
     if needs.max_expected_cost is not None and bid.draft.expected(bid.plan) > needs.max_expected_cost * WHOLE:
         return "over_max_expected_cost"
-    if headroom is not None and bid.plan.dearest > max(headroom, 0):
-        return "over_budget"
     return _breach_at_any_price(bid.draft.measures, needs)
 
 
@@ -55,9 +54,21 @@ def _breach_at_any_price(measures: Measures, needs: Needs) -> str | None:
     return None
 
 
-def fit(draft: Draft, traits: Traits, needs: Needs, headroom: Money | None) -> Bid | str:
+def out_of_reach(draft: Draft, traits: Traits, needs: Needs, headroom: Money | None) -> str | None:
+    """The code of a ceiling on money that the first try alone passes, which is quick to tell."""
+    if needs.max_cost is None and headroom is None:
+        return None
+    return _over_ceiling(draft.first_ceiling(traits), needs, headroom)
+
+
+def _over_ceiling(amount: Money, needs: Needs, headroom: Money | None) -> str | None:
+    if needs.max_cost is not None and amount > needs.max_cost:
+        return "over_max_cost"
+    return "over_budget" if headroom is not None and amount > max(headroom, 0) else None
+
+
+def shortened(bid: Bid, traits: Traits, needs: Needs, headroom: Money | None) -> Bid | str:
     """The fullest form of a plan that keeps every threshold, or else the code of the one that it cannot."""
-    bid = Bid(draft, draft.priced(traits))
     while code := breach(bid, needs, headroom):
         if not bid.draft.shorter:
             return code
@@ -91,15 +102,19 @@ class Ranking:
         winner, rival, *_ = sorted(bids, key=lambda bid: bid.draft.models)
         return winner, rival, "canonical_id"
 
-    def curves(self, draft: Draft, traits: Traits) -> list[_Curve]:
-        """One for each criterion."""
-        start, near = (Bid(draft, draft.priced(replace(traits, size=size))) for size in (0, BYTES_PER_TOKEN))
+    def curves(self, draft: Draft, low: Traits, high: Traits) -> list[_Curve]:
+        """One for each criterion, over the caps from that of `low` to that of `high`. Both are of size zero."""
+        start, near = (Bid(draft, draft.priced(traits)) for traits in (low, replace(low, size=BYTES_PER_TOKEN)))
+        top = start if high == low else Bid(draft, draft.priced(high))
         curves: list[_Curve] = []
         for criterion in self._policy.order:
             score = self._score(start, criterion)
-            least = self._score(near, criterion) - score if criterion in _COSTS else 0
-            steepest = _steepest(start.plan, near.plan) if criterion == "dearest_cost" else least
-            curves.append((score, least, steepest))
+            if criterion in _COSTS:
+                least = self._score(near, criterion) - score
+                steepest = _steepest(start.plan, near.plan) if criterion == "dearest_cost" else least
+                curves.append((score, score if top is start else self._score(top, criterion), least, steepest))
+            else:
+                curves.append((score, score, 0, 0))
         return curves
 
     def _score(self, bid: Bid, criterion: Criterion) -> float:
@@ -122,13 +137,13 @@ class Ranking:
 
 
 class Shortlist:
-    """The drafts that can come first or second for requests that differ only in size, so that few need pricing."""
+    """The drafts that can come first or second for a range of caps and any size, so that few need pricing."""
 
-    def __init__(self, ranking: Ranking, drafts: Sequence[Draft], traits: Traits, needs: Needs) -> None:
+    def __init__(self, ranking: Ranking, drafts: Sequence[Draft], low: Traits, high: Traits, needs: Needs) -> None:
         codes = {draft: _breach_at_any_price(draft.measures, needs) for draft in drafts}
         self.breaches = {draft.models[0]: code for draft, code in codes.items() if code}
         drafts = [draft for draft in drafts if not codes[draft]]
-        curves = {draft: ranking.curves(draft, traits) for draft in drafts}
+        curves = {draft: ranking.curves(draft, low, high) for draft in drafts}
         kept: list[Draft] = []
         for draft in sorted(drafts, key=lambda draft: (curves[draft], draft.models)):
             if sum(_always_ahead(curves[other], curves[draft]) for other in kept) < 2:
@@ -137,8 +152,8 @@ class Shortlist:
 
     def at(self, size: int) -> list[Draft]:
         tokens = size // BYTES_PER_TOKEN
-        second = max(sorted([start + steepest * tokens for _, start, _, steepest in self._leading])[:2], default=0)
-        return [draft for draft, start, least, _ in self._leading if start + least * tokens <= second]
+        second = max(sorted([top + steepest * tokens for _, _, top, _, steepest in self._leading])[:2], default=0)
+        return [draft for draft, start, _, least, _ in self._leading if start + least * tokens <= second]
 
 
 def _steepest(start: Plan, near: Plan) -> Money:
@@ -147,11 +162,12 @@ def _steepest(start: Plan, near: Plan) -> Money:
 
 def _always_ahead(ahead: list[_Curve], behind: list[_Curve]) -> bool:
     """`ahead` was sorted first, so it also wins where all is equal."""
-    for (start, least, steepest), (other_start, other_least, other_steepest) in zip(ahead, behind, strict=True):
-        if start > other_start or steepest > other_least:
+    for own, other in zip(ahead, behind, strict=True):
+        (start, top, least, steepest), (other_start, _, other_least, _) = own, other
+        if top > other_start or steepest > other_least:
             return False
-        if start < other_start or steepest < other_least:
+        if top < other_start or steepest < other_least:
             return True
-        if steepest != other_steepest or least != steepest:
+        if own != other or start != top or least != steepest:
             return False
     return True

@@ -1,6 +1,8 @@
 """What has been spent, and the budgets that it counts against."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
@@ -76,7 +78,8 @@ def scopes_of(settings: Settings, route: str, key: KeySettings | None, now: floa
 
 async def headroom(store: Store, scopes: list[Scope]) -> Money | None:
     """The most that these budgets could still hold for a job, once every reservation has been released."""
-    return min([max(0, scope.budget.limit - (await balance(store, scope)).spent) for scope in scopes], default=None)
+    found = zip(scopes, await balances(store, scopes), strict=True)
+    return min([max(0, scope.budget.limit - balance.spent) for scope, balance in found], default=None)
 
 
 async def spending(store: Store, since: date = _EPOCH) -> list[Spend]:
@@ -94,18 +97,32 @@ async def spending(store: Store, since: date = _EPOCH) -> list[Spend]:
 
 
 async def balance(store: Store, scope: Scope) -> Balance:
-    spent, held = await store.call("HMGET", keys.BUDGET + scope.id, "spent", "held")
-    return Balance(int(spent), int(held)) if spent else Balance(await _spent_before(store, scope), 0)
+    return (await balances(store, [scope]))[0]
+
+
+async def balances(store: Store, scopes: Sequence[Scope]) -> list[Balance]:
+    states = await asyncio.gather(*(store.call("HMGET", keys.BUDGET + scope.id, "spent", "held") for scope in scopes))
+    unopened = [scope for scope, (spent, _) in zip(scopes, states, strict=True) if not spent]
+    before = await _spent_before(store, unopened)
+    return [
+        Balance(int(spent), int(held)) if spent else Balance(before[scope.id], 0)
+        for scope, (spent, held) in zip(scopes, states, strict=True)
+    ]
 
 
 async def open_budget(store: Store, scope: Scope) -> None:
     expiry = 0 if scope.budget.per == "total" else int(scope.start.timestamp()) + _KEPT
-    await store.run(_OPEN_BUDGET, scope.id, str(await _spent_before(store, scope)), expiry)
+    await store.run(_OPEN_BUDGET, scope.id, str((await balance(store, scope)).spent), expiry)
 
 
-async def _spent_before(store: Store, scope: Scope) -> Money:
-    """What counts against a budget that is set in the middle of its period. The ledger does not know hours."""
-    if scope.budget.per == "hour":
-        return 0
-    rows = await spending(store, scope.start.date())
-    return sum(row.cost for row in rows if scope.kind == "fleet" or getattr(row, scope.kind) == scope.name)
+async def _spent_before(store: Store, scopes: Sequence[Scope]) -> Counter[str]:
+    """By id: what counts against budgets that are set in the middle of their period. The ledger does not know hours."""
+    owned: dict[tuple[str, str], list[Scope]] = {}
+    for scope in (dated := [scope for scope in scopes if scope.budget.per != "hour"]):
+        owned.setdefault((scope.kind, scope.name), []).append(scope)
+    spent: Counter[str] = Counter()
+    for row in await spending(store, min(scope.start for scope in dated).date()) if dated else ():
+        for owner in (("fleet", ""), ("route", row.route), ("key", row.key)):
+            for scope in owned.get(owner, ()):
+                spent[scope.id] += row.cost if row.day >= scope.start.date() else 0
+    return spent

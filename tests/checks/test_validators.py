@@ -153,6 +153,7 @@ def test_a_citation_is_held_against_the_document_that_it_names():
         ({"validate": {"min_chars": 9, "max_chars": 8}}, "no answer could pass"),
         ({"validate": {"review_for": "tone"}}, "needs `review`"),
         ({"documents": [document(name="Invoice #12")]}, "cannot hold '#'"),
+        ({"documents": [document("\f\n")]}, "it is empty"),
     ],
 )
 def test_options_that_would_mislead_are_refused(options, message):

@@ -40,6 +40,7 @@ def test_sections_keep_the_documents_own_numbers(text, expected):
         (CONTRACT, "payment", "2 2.1"),
         ("# A\n## B\n1. Step\n### C\n## D", "B", "h2 1 h3"),
         ("## 2. Design\n### Notes\n## 3. Staff", "2", "2 h1"),
+        ("# Data\xa0 model\n\u200b# Prices", "Data model", "1"),
         ("Plan\n====\n\nDesign\n------\nx\n\nPrices\n------\ny", "design", "2"),
         ("# Design\n#include <x>\n#Prices", "design", "1"),
         ("# Design\n```\nnever closed\n# Prices", "design", "1"),
@@ -78,7 +79,7 @@ def test_splitting_loses_nothing_and_stays_within_what_was_priced(text):
         text.removeprefix("\ufeff").split()
     )
     assert len({section.number for section in sections}) == len(sections)
-    case = Case({}, {"documents": [document(text, name="𝄞" * 100)]})
+    case = Case({}, {"documents": [document(f"{text}.", name="𝄞" * 100)]})
     added = case.request()["messages"][0]["content"]
     assert len(added.encode()) <= case.options.document_bytes + case.route.added_bytes("answer", "", None, case.options)
     assert added.count("</document>") == 1

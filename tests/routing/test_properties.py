@@ -135,8 +135,9 @@ def test_a_decision_depends_on_no_order_and_no_earlier_job(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_shortlist_finds_what_pricing_every_plan_finds(seed, monkeypatch):
     def outcomes():
-        for _, given, jobs in cases(seed, role=True):
+        for rng, given, jobs in cases(seed, role=True):
             fleet = planner(**given)
+            jobs += [jobs[0] | {"body": {"max_tokens": rng.randint(1, 4**power)}} for power in (6, 5, 4, 4, 3, 3, 1)]
             yield from ((made.plan, made.rule, made.rival) for made in (decide(fleet, **job) for job in jobs))
 
     shortlisted = list(outcomes())

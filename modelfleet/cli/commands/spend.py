@@ -6,6 +6,7 @@ provider reported no usage.
 
 import csv
 import re
+from collections.abc import Sequence
 from datetime import date, datetime
 from typing import TextIO
 
@@ -13,7 +14,7 @@ import click
 from msgspec.structs import astuple
 
 from modelfleet.cli.options import at_site, json_option
-from modelfleet.cli.output import console, print_json, table
+from modelfleet.cli.output import print_json
 from modelfleet.config.parsing import nearest
 from modelfleet.config.site import Site
 from modelfleet.domain.jobs import Json
@@ -74,9 +75,15 @@ async def command(
     else:
         columns = [*by, "calls", "cost", "estimated"]
         lines = [[row.get(column, "") for column in columns] for row in [*rows, {by[0]: "total"} | total]]
-        console.print(table(columns, lines, title="Spend (USD)") if rows else "Nothing has been spent.")
+        click.echo(_aligned("Spend (USD)", [columns, *lines]) if rows else "Nothing has been spent.")
         if budgets:
-            console.print("", table(list(budgets[0]), [list(row.values()) for row in budgets], title="Budgets (USD)"))
+            click.echo(_aligned("\nBudgets (USD)", [list(budgets[0]), *(list(row.values()) for row in budgets)]))
+
+
+def _aligned(title: str, rows: Sequence[Sequence[object]]) -> str:
+    """Rich would take a minute over a year's ledger."""
+    form = "  ".join(f"{{!s:{max(len(str(cell)) for cell in column)}}}" for column in zip(*rows, strict=True))
+    return "\n".join([click.style(title, bold=True), *(form.format(*row).rstrip() for row in rows)])
 
 
 def _sum(rows: list[ledger.Spend]) -> Json:
@@ -94,12 +101,11 @@ async def _budgets(store: Store) -> list[Json]:
     owners = [("fleet", "", settings.budget)]
     owners += [("route", name, route.budget) for name, route in settings.routes.items()]
     owners += [("key", key.name, key.budget) for key in await api_keys.every(store)]
+    scopes = [ledger.scope_of(kind, name, budget, store.now()) for kind, name, budget in owners if budget]
     rows = []
-    for kind, name, budget in owners:
-        if budget:
-            balance = await ledger.balance(store, ledger.scope_of(kind, name, budget, store.now()))
-            left = max(0, budget.limit - balance.spent - balance.held)
-            amounts = {"limit": budget.limit, "spent": balance.spent, "held": balance.held, "left": left}
-            shown = {column: format_money(amount) for column, amount in amounts.items()}
-            rows.append({"scope": kind, "name": name, "per": budget.per} | shown)
+    for scope, balance in zip(scopes, await ledger.balances(store, scopes), strict=True):
+        left = max(0, scope.budget.limit - balance.spent - balance.held)
+        amounts = {"limit": scope.budget.limit, "spent": balance.spent, "held": balance.held, "left": left}
+        shown = {column: format_money(amount) for column, amount in amounts.items()}
+        rows.append({"scope": scope.kind, "name": scope.name, "per": scope.budget.per} | shown)
     return rows
