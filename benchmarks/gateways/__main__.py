@@ -3,12 +3,12 @@
 import os
 import platform
 import resource
-from collections import defaultdict
+from collections.abc import Iterator
 
 import click
 
 from benchmarks.gateways import measures
-from benchmarks.gateways.systems import SYSTEMS, provider
+from benchmarks.gateways.systems import SYSTEMS, System, provider
 from modelfleet.cli.output import console, table
 
 
@@ -18,35 +18,37 @@ from modelfleet.cli.output import console, table
 def main(only: tuple[str, ...], scale: float) -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    figures: defaultdict[str, dict[str, str | None]] = defaultdict(dict)
-    requests, lines = int(5000 * scale), int(50_000 * scale)
+    figures: dict[str, dict[str, str]] = {}
     with (
         provider() as instant,
         provider("--tokens", str(measures.CHUNKS)) as long,
+        provider("--tokens", str(measures.CHUNKS), "--inter-token", "0.02") as paced,
         provider("--first-token", "1") as slow,
     ):
-        providers = {"instant": instant, "long": long, "slow": slow}
         for name in only or SYSTEMS:
-            with SYSTEMS[name](providers) as system:
-                figures["Memory, 1,000 requests in flight (MiB)"][name] = f"{measures.in_flight(system) >> 20}"
-                meter = measures.chat(system, requests)
-                figures["CPU per chat request, 64 clients (ms)"][name] = _per_job(meter, requests)
-                figures["Requests per second, 64 clients"][name] = f"{requests / meter.wall:,.0f}"
-                figures["Median latency, one client (ms)"][name] = (
-                    f"{measures.latency(system, requests // 10) * 1e3:.2f}"
-                )
-                chunks = measures.streaming(system, requests // 10)
-                figures["Streamed chunks per CPU second"][name] = None if system.errors["long"] else f"{chunks:,.0f}"
-                errors = ", ".join(f"{count} on {route}" for route, count in system.errors.items())
-                figures["Errors"][name] = errors or "0"
-                if system.fleet:
-                    figures[f"CPU per job, {lines:,}-line batch (ms)"][name] = _per_job(
-                        measures.batch(system, lines), lines
-                    )
-    if "modelfleet" in (names := only or tuple(SYSTEMS)):
-        figures["Local slots busy, 50 ms jobs"]["modelfleet"] = f"{measures.slots_busy(requests // 5):.1%}"
+            with SYSTEMS[name]({"instant": instant, "long": long, "paced": paced, "slow": slow}) as system:
+                figures[name] = dict(_measure(system, scale))
+    if "modelfleet" in figures:
+        figures["modelfleet"]["Local slots busy, 50 ms jobs"] = f"{measures.slots_busy(int(1000 * scale)):.1%}"
+    rows = dict.fromkeys(what for found in figures.values() for what in found)
     title = f"Transport figures. {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
-    console.print(table(["", *names], [[what, *map(row.get, names)] for what, row in figures.items()], title=title))
+    cells = [[what, *(found.get(what) for found in figures.values())] for what in rows]
+    console.print(table(["", *figures], cells, title=title))
+
+
+def _measure(system: System, scale: float) -> Iterator[tuple[str, str]]:
+    requests, lines = int(5000 * scale), int(50_000 * scale)
+    yield "Memory, 1,000 requests in flight (MiB)", f"{measures.in_flight(system) >> 20}"
+    meter = measures.chat(system, requests)
+    yield "CPU per chat request, 64 clients (ms)", _per_job(meter, requests)
+    yield "Requests per second, 64 clients", f"{requests / meter.wall:,.0f}"
+    yield "Median latency, one client (ms)", f"{measures.latency(system, requests // 10) * 1e3:.2f}"
+    yield "Streamed chunks per CPU second", f"{measures.streaming(system, 'long', requests // 10, 16):,.0f}"
+    yield "The same, 20 ms between chunks", f"{measures.streaming(system, 'paced', 64, 64):,.0f}"
+    yield "CPU per 200,000-token request (ms)", _per_job(measures.chat(system, 100, 4, measures.LONG_PROMPT), 100)
+    if system.fleet:
+        yield f"CPU per job, {lines:,}-line batch (ms)", _per_job(measures.batch(system, lines), lines)
+    yield "Errors", ", ".join(f"{count} on {route}" for route, count in system.errors.items()) or "0"
 
 
 def _per_job(meter: measures.Meter, count: int) -> str:

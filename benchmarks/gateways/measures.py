@@ -12,23 +12,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import aiohttp
-import psutil
 
 from benchmarks.gateways.systems import System
 from modelfleet.testing import Provider
 from tests.support.fleet import Fleet
 
 CHUNKS = 250
+LONG_PROMPT = 150_000  # words, about 200,000 tokens
 _rng = random.Random(0)
 _WORDS = ["".join(_rng.choices("etaoinshrdlu", k=_rng.randint(2, 9))) for _ in range(5000)]
 
 
+def text(words: int) -> str:
+    return " ".join(_rng.choices(_WORDS, k=words))
+
+
 def request(route: str, words: int = 100, **fields: object) -> dict[str, object]:
-    return {
-        "model": route,
-        "messages": [{"role": "user", "content": " ".join(_rng.choices(_WORDS, k=words))}],
-        **fields,
-    }
+    return {"model": route, "messages": [{"role": "user", "content": text(words)}], **fields}
 
 
 @dataclass
@@ -43,16 +43,20 @@ def metered(system: System) -> Iterator[Meter]:
     meter, before, started = Meter(), system.cpu(), time.perf_counter()
     yield meter
     meter.wall = time.perf_counter() - started
-    meter.by_process = {
-        " ".join(psutil.Process(pid).cmdline()[:2])[-24:]: used - before.get(pid, 0)
-        for pid, used in system.cpu().items()
-    }
+    meter.by_process = {name: used - before[name] for name, used in system.cpu().items()}
     meter.cpu = sum(meter.by_process.values())
 
 
+def encoded(route: str, count: int, **fields: object) -> list[bytes]:
+    return [json.dumps(request(route, **fields)).encode() for _ in range(count)]
+
+
 def drive(system: System, route: str, count: int, clients: int, **fields: object) -> list[float]:
+    return send(system, route, encoded(route, count, **fields), clients, stream=bool(fields.get("stream")))
+
+
+def send(system: System, route: str, bodies: list[bytes], clients: int, *, stream: bool = False) -> list[float]:
     """Each request's latency, in seconds."""
-    bodies = [json.dumps(request(route, **fields)).encode() for _ in range(count)]
     headers = system.headers[route] | {"content-type": "application/json"}
     latencies = []
 
@@ -66,9 +70,7 @@ def drive(system: System, route: str, count: int, clients: int, **fields: object
                     text = await reply.read()
             except aiohttp.ClientError:
                 text = b""
-            if not (
-                text.count(b'"content"') >= CHUNKS and b"[DONE]" in text if fields.get("stream") else b"Hello" in text
-            ):
+            if not (text.count(b'"content"') >= CHUNKS and b"[DONE]" in text if stream else b"Hello" in text):
                 system.errors[route] += 1
             latencies.append(time.perf_counter() - started)
 
@@ -80,10 +82,11 @@ def drive(system: System, route: str, count: int, clients: int, **fields: object
     return latencies
 
 
-def chat(system: System, count: int) -> Meter:
-    drive(system, "instant", 1000, 64)
+def chat(system: System, count: int, clients: int = 64, words: int = 100) -> Meter:
+    drive(system, "instant", count // 5, clients, words=words)
+    bodies = encoded("instant", count, words=words)
     with metered(system) as meter:
-        drive(system, "instant", count, 64)
+        send(system, "instant", bodies, clients)
     return meter
 
 
@@ -91,11 +94,11 @@ def latency(system: System, count: int) -> float:
     return statistics.median(drive(system, "instant", count, 1))
 
 
-def streaming(system: System, count: int) -> float:
+def streaming(system: System, route: str, count: int, clients: int) -> float:
     """Chunks per CPU second."""
-    drive(system, "long", 16, 8, stream=True)
+    drive(system, route, clients, clients, stream=True)
     with metered(system) as meter:
-        drive(system, "long", count, 16, stream=True)
+        drive(system, route, count, clients, stream=True)
     return count * CHUNKS / meter.cpu
 
 

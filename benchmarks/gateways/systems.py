@@ -20,7 +20,8 @@ from modelfleet.workers.processes import free_port
 from tests.support.fleet import COMMAND, Fleet, until
 
 LITELLM = "litellm[proxy]==1.108.22"
-PORTKEY = "@portkey-ai/gateway@1.15.2"
+# With the latest Hono, which its own ranges allow, Portkey fails every streamed request.
+PORTKEY = ("@portkey-ai/gateway@1.15.2", "hono@4.9.7", "@hono/node-server@1.13.8", "@hono/node-ws@1.2.0")
 PEERS = platformdirs.user_cache_path("modelfleet") / "peers"
 KEY = "sk-benchmark-only-0123456789abcdef"
 
@@ -31,7 +32,7 @@ adapter = "openai"
 runtime = "cloud"
 url = "{url}/v1"
 model = "test"
-context = 1000000
+context = 2000000
 concurrency = 1000
 price = {{ input = "2.50", output = "10.00" }}
 
@@ -46,21 +47,29 @@ budget = {{ limit = "1000000" }}
 class System:
     name: str
     url: str
-    root: psutil.Process
+    roots: list[psutil.Process]
     headers: dict[str, dict[str, str]] = field(default_factory=dict)  # by route
     fleet: Fleet | None = None
     errors: Counter[str] = field(default_factory=Counter)  # by route
 
-    def cpu(self) -> dict[int, float]:
-        """Seconds, by process."""
-        return {process.pid: sum(process.cpu_times()[:2]) for process in self._processes()}
+    def cpu(self) -> Counter[str]:
+        """Seconds, by program. A child that has ended, such as one that rewrote Redis's log, counts as its parent."""
+        used: Counter[str] = Counter()
+        for process in self._processes():
+            with suppress(psutil.NoSuchProcess):
+                used[process.name()] += sum(process.cpu_times()[:4])
+        return used
 
     def memory(self) -> int:
         """Bytes, with shared pages counted once."""
-        return sum(process.memory_full_info().pss for process in self._processes())
+        used = 0
+        for process in self._processes():
+            with suppress(psutil.NoSuchProcess):
+                used += process.memory_full_info().pss
+        return used
 
     def _processes(self) -> list[psutil.Process]:
-        return [self.root, *self.root.children(recursive=True)]
+        return [process for root in self.roots for process in (root, *root.children(recursive=True))]
 
 
 @contextmanager
@@ -91,14 +100,14 @@ def provider(*options: str) -> Iterator[str]:
 
 
 @contextmanager
-def modelfleet(providers: dict[str, str], *, extra: str = "", env: dict[str, str] | None = None) -> Iterator[System]:
+def modelfleet(providers: dict[str, str], *, env: dict[str, str] | None = None) -> Iterator[System]:
     config = "".join(_MODEL.format(name=name, url=url) for name, url in providers.items())
-    with Fleet(config + extra, env=env) as fleet:
+    with Fleet(config, env=env) as fleet:
         # A backend's own key, rather than the administrator's.
         headers = {"authorization": f"Bearer {fleet.json('keys', 'create', 'benchmark')['key']}"}
         try:
             yield System(
-                "modelfleet", fleet.url, psutil.Process(fleet.process.pid), dict.fromkeys(providers, headers), fleet
+                "modelfleet", fleet.url, [psutil.Process(fleet.process.pid)], dict.fromkeys(providers, headers), fleet
             )
         finally:
             fleet.logs = str  # nothing to show unless it failed to start
@@ -126,7 +135,7 @@ def litellm(providers: dict[str, str]) -> Iterator[System]:
             "LITELLM_MODE": "PRODUCTION",
         }
         with started(command, f"{url}/health/liveliness", env=env, cwd=folder) as process:
-            yield System("LiteLLM", url, process, {name: {"authorization": f"Bearer {KEY}"} for name in providers})
+            yield System("LiteLLM", url, [process], {name: {"authorization": f"Bearer {KEY}"} for name in providers})
 
 
 @contextmanager
@@ -134,7 +143,7 @@ def portkey(providers: dict[str, str]) -> Iterator[System]:
     server = PEERS / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
     if not server.exists():
         subprocess.run(
-            ["npm", "install", "--silent", "--ignore-scripts", "--prefix", PEERS / "portkey", PORTKEY], check=True
+            ["npm", "install", "--silent", "--ignore-scripts", "--prefix", PEERS / "portkey", *PORTKEY], check=True
         )
     url = f"http://127.0.0.1:{(port := free_port())}"
     command = [
@@ -148,7 +157,7 @@ def portkey(providers: dict[str, str]) -> Iterator[System]:
     with started(command, url, env=os.environ | {"NODE_ENV": "production"}) as process:
         common = {"authorization": f"Bearer {KEY}", "x-portkey-provider": "openai"}
         headers = {name: common | {"x-portkey-custom-host": f"{place}/v1"} for name, place in providers.items()}
-        yield System("Portkey", url, process, headers)
+        yield System("Portkey", url, [process], headers)
 
 
 SYSTEMS = {"modelfleet": modelfleet, "litellm": litellm} | ({"portkey": portkey} if shutil.which("npm") else {})

@@ -24,6 +24,8 @@ local function take_from(lane, most)
     local id = call('ZRANGE', key, 0, 0)[1]
     if not id then break end
     local band = is_queue and RESERVED[call('HINCRBY', TURNS .. desk .. '|' .. lane, 'taken', 1) % 20]
+    -- Intake only routes, so the fleet's own jobs get every other turn there, or a backlog would never be learnt from.
+    if lane == 'intake' and granted % 2 == 0 then band = 3 end
     if band then id = call('ZRANGE', key, band * BAND, '+inf', 'BYSCORE', 'LIMIT', 0, 1)[1] or id end
     take(lane, id)
     granted = granted + 1
