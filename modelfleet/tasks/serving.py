@@ -55,6 +55,15 @@ class Serving:
             return Choice()
         return copy.chooser.choose(job.id, content.body, options.label, now)
 
+    def withdraw(self, job: Job, choice: Choice | None) -> None:
+        """The job waits for room. Any number may, unless their way has fewer slots than the primary would give."""
+        if choice and choice.way and self._settings and (copy := self._copies.get(job.route)):
+            slots = [
+                self._settings.models[m].concurrency for m in (copy.chooser.route.primary, *choice.way.models) if m
+            ]
+            if min(slots) == slots[0]:
+                copy.chooser.withdraw(job.id, choice)
+
     def _rebind(self, settings: Settings, catalogue: Catalogue) -> None:
         self._settings, self._catalogue = settings, catalogue
         self._copies = {

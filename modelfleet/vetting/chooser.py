@@ -68,10 +68,14 @@ class Chooser:
                 way = None if behind else given.way
         return Choice(class_id, way, self._plan.version, now, prompt.size, behind)
 
+    def withdraw(self, job: str, choice: Choice) -> None:
+        """A job that waits for room has not been offloaded, or a backlog would push its class back to the primary."""
+        self._offloaded.get(choice.class_id or "", {}).pop(job, None)
+
     def _admit(self, class_id: str, job: str, audited: float, now: float) -> bool:
         """The router counts for itself, so a class stops being offloaded even if vetting has died."""
         jobs = self._offloaded.setdefault(class_id, {})
-        jobs.pop(job, None)  # a job that found no room is routed again
+        jobs.pop(job, None)  # it is being routed again
         while jobs and jobs[oldest := next(iter(jobs))] <= audited:
             del jobs[oldest]
         if len(jobs) >= self.route.vetting.audit_lag:

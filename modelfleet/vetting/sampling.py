@@ -19,6 +19,7 @@ _CANARY_SAMPLES = 200  # in each class, after which a canary gets second chances
 _MOST_MODELS = 4  # for one job
 _MOST_PENDING = 256
 _LEAST_PENDING = 8
+_ROUND = 6  # disagreements at the tolerance: a class has no more comparisons under way than would show so many
 
 
 class Sampler:
@@ -77,7 +78,7 @@ class Sampler:
     ) -> list[str]:
         """`overhead` is what the primary's answer would cost. The emptier the purse, the more a replay must promise."""
         left = 1 - self._spent / self._purse
-        if left <= 0:
+        if left <= 0 or self._waiting[name] * self._route.tolerance >= _ROUND:
             return []
         gains = self._gains[name]
         if not sample.choice.way and self._random.random() < _SECOND_CHANCE:

@@ -177,6 +177,8 @@ async def test_a_router_stops_offloading_when_audits_fall_behind():
     assert 70 < sum(choice.way is not None for choice in choices) <= 140
     assert choices[-1].behind
     assert choose(traffic, job="late 0").way  # routing a job again takes no further place
+    traffic.simulation.chooser.withdraw("late 1", choices[1])  # nor does one that found no room
+    assert choose(traffic, job="later").way
 
 
 async def test_a_prompt_far_outside_the_vetted_sizes_goes_to_the_primary():
