@@ -84,8 +84,8 @@ async def graded(bench: Bench, examples: Sequence[Example]) -> Graded:
 def print_misses(model: str, run: Graded) -> None:
     """A low score is as often the set's fault as the model's: another date format, or a wordy answer."""
     for miss in run.misses:
-        given = "nothing to grade" if miss.given is None else _QUOTED.repr(miss.given)
-        console.print(f"Example {miss.example} expects {_QUOTED.repr(miss.expected)}, and {model} gave {given}.")
+        expected, given = map(_QUOTED.repr, (miss.expected, miss.given))
+        console.print(f"Example {miss.example} expects {expected}, and {model} gave {given}.")
     if run.detail:
         console.print(printable(f"No whole answer from {model}: {run.detail}"))
 

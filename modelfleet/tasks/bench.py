@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 class Miss(NamedTuple):
     example: int  # from 1
     expected: str
-    given: str | None  # None where the reply held nothing to grade
+    given: str  # the part that was graded, or else the whole reply
 
 
 class Graded(NamedTuple):
@@ -137,10 +137,7 @@ class Bench:
         )
         detail = "; ".join(f"{count} {reason}" for reason, count in reasons.most_common(3))
         wrong = [index for index, mark in enumerate(marks) if mark is False][:_MOST_MISSES]
-        misses = [
-            Miss(index + 1, examples[index].expected, answer_in(examples[index], trials[index].result.response or {}))
-            for index in wrong
-        ]
+        misses = [_miss(index + 1, examples[index], trials[index].result) for index in wrong]
         return Graded(marks, score, detail, misses)
 
     async def current(self) -> ModelEvidence:
@@ -185,6 +182,10 @@ def _mark(example: Example, result: Result) -> bool | None:
     # An answer that our own cap cut short might have come right.
     cut = any(choice.get("finish_reason") == "length" for choice in result.response.get("choices", ()))
     return None if cut else is_right(example, result.response)
+
+
+def _miss(number: int, example: Example, result: Result) -> Miss:
+    return Miss(number, example.expected, answer_in(example, result.response or {}) or result.text)
 
 
 def _reason(result: Result) -> str:

@@ -1,5 +1,6 @@
 """`modelfleet status`, the metrics and Flower agree on one fleet."""
 
+import json
 import os
 import pty
 import re
@@ -115,6 +116,12 @@ def test_jobs_are_found_by_state_and_route(fleet, monkeypatch):
     assert "Did you mean 'status'" in run(fleet.site, "stats", fails=True)
     (latest,) = report(fleet.site, "jobs", "--limit", 1)
     assert report(fleet.site, "jobs", latest["id"])["id"] == latest["id"]
+
+
+def test_shared_options_may_come_before_the_command(fleet):
+    elsewhere = {"MODELFLEET_DATA": "elsewhere"}
+    done = fleet.cli("--json", "--config=fleet.toml", "--data", fleet.site.data, "status", env=elsewhere)
+    assert json.loads(done.stdout)["spent"] == "0.75"
 
 
 def test_status_watch_redraws_until_ctrl_c(fleet):

@@ -51,9 +51,9 @@ async def command(
         if job is None:
             _print_list(await _list(fleet, state, route, everything, limit), as_json)
         elif action == "show":
-            print_json(await _show(fleet, job))
+            print_json(await _show(fleet, job.strip()))
         else:
-            done = await _act(fleet, action, job)
+            done = await _act(fleet, action, job.strip())
             print_json(done) if as_json else click.echo(done["message"])
 
 
