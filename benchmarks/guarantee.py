@@ -26,12 +26,12 @@ async def jobs_until_lost(seed):
 
 
 async def main(runs):
-    alike = {f"class{number}": {"small": 0.105} for number in range(20)}
+    # With many classes the danger is another: picking those whose samples were lucky.
+    alike = {f"class{number}": {"small": 0.14} for number in range(40)}
     unlike = {f"class{number}": {"small": 0.02 + 0.015 * number} for number in range(20)}
     cases = [
         ("one secondary at 0.101", {"class": {"small": 0.101}}, runs, 2000),
-        ("one secondary at 0.11", {"class": {"small": 0.11}}, runs, 2000),
-        ("20 classes at 0.105", alike, runs // 10, 3000),
+        ("40 classes at 0.14", alike, runs // 10, 3000),
         ("20 classes from 0.02 to 0.305", unlike, runs // 10, 3000),
     ]
     for title, wrong, count, jobs in cases:

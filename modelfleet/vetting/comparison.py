@@ -58,8 +58,8 @@ async def examine(route: RouteSettings, models: Sequence[str], witness: Witness)
         same = compare(route, primary.response, answer.response) if answer.response and not answer.invalid else False
         if same is None and answer.response:
             same = await witness.judge(model, primary.response, answer.response)
-        if same is not None:
-            answers[model], agrees[model] = answer, same
+        # With no verdict it differs. To leave it out would leave only the answers that matched word for word.
+        answers[model], agrees[model] = answer, bool(same)
     spends = {model: answer.spend for model, answer in answers.items()}
     return Comparison(witness.prompt.digest(), primary.spend, spends, trials_of(route, primary.spend, answers, agrees))
 

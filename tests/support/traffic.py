@@ -38,6 +38,9 @@ class Request:
     async def answer(self, model):
         return self.answers[model]
 
+    async def judge(self, *_):
+        return None  # it cannot be reached
+
 
 class Traffic:
     """`wrong[label][model]` is the chance that a model differs from the primary, or a function that answers."""

@@ -100,6 +100,15 @@ async def test_what_a_validator_catches_is_only_a_cost_but_an_error_counts_again
     assert traffic.differed == 0
 
 
+async def test_free_text_that_no_judge_could_compare_counts_against():
+    essays = [completion("It left our depot on Monday morning."), completion("It has been lost, I am afraid.")]
+    primary, small = lambda _: Answer(PRIMARY, essays[0]), lambda random: Answer(CHEAP, random.choice(essays))
+    traffic = Traffic({"class": {"small": small}})
+    traffic.wrong["class"]["big"] = primary
+    await traffic.send(600)
+    assert traffic.served == {"big": 600}
+
+
 async def test_repeats_of_one_prompt_promote_nothing():
     traffic = Traffic({"easy": {"small": 0}})
     await traffic.send(1000, text="the same")
