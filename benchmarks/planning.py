@@ -22,6 +22,11 @@ from modelfleet.vetting.prompts import Prompt
 FLEETS = {"2 models, 10 classes": (2, 10), "100 models, 10,000 classes": (100, 10_000)}
 JOBS = 10_000
 ROUNDS = 5
+CASES = {
+    "A primary with vetted secondaries": ("vetted", (64, 256, 1024)),
+    "A role, by the cheapest policy": ("role", (64, 256, 1024)),
+    "The same, each job with its own cap": ("role", range(64, 4096)),
+}
 
 
 def words(rng, count):
@@ -66,12 +71,12 @@ def chooser_of(rng, route, wordings):
     return chooser
 
 
-def microseconds(route, models, classes, rate):
+def microseconds(route, caps, models, classes, rate):
     rng = random.Random(1)
     settings, wordings = settings_of(rng, models), [words(rng, 30) for _ in range(classes)]
     chooser = chooser_of(rng, settings.routes["vetted"], wordings) if route == "vetted" else None
     bodies = [
-        request(f"{rng.choice(wordings)} {words(rng, rng.randint(1, 60))}", max_tokens=rng.choice([64, 256, 1024]))
+        request(f"{rng.choice(wordings)} {words(rng, rng.randint(1, 60))}", max_tokens=rng.choice(caps))
         for _ in range(JOBS)
     ]
     jobs = [(body, measure("chat", Content(body))) for body in bodies]
@@ -96,8 +101,8 @@ def main():
     parser.add_argument("--rate", type=int, default=500, help="jobs per renewal of the evidence")
     rate = parser.parse_args().rate
     print(f"{'µs of CPU per job':<40}{''.join(f'{name:>28}' for name in FLEETS)}{'ratio':>8}")
-    for route, title in (("vetted", "A primary with vetted secondaries"), ("role", "A role, by the cheapest policy")):
-        small, large = (microseconds(route, *size, rate) for size in FLEETS.values())
+    for title, case in CASES.items():
+        small, large = (microseconds(*case, *size, rate) for size in FLEETS.values())
         print(f"{title:<40}{small:>28.1f}{large:>28.1f}{large / small:>8.2f}")
 
 
