@@ -46,7 +46,7 @@ services:
     restart: unless-stopped
     command: >-
       valkey-server --requirepass ${REDIS_PASSWORD}
-      --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction
+      --appendonly yes --appendfsync always --save "" --rdbcompression no --maxmemory-policy noeviction
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     volumes: ["store:/data"]

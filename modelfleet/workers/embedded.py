@@ -34,7 +34,8 @@ def server_program() -> str:
 def server_command(folder: Path, options: dict[str, str]) -> list[str]:
     """The command line of a durable server that keeps its files in `folder`, which is closed to other users."""
     _make_private(folder)
-    options = DURABLE | {"save": "", "dir": str(folder), "loglevel": "warning", "logfile": LOG} | options
+    files = {"save": "", "dir": str(folder), "rdbcompression": "no"}  # sealed content does not compress
+    options = DURABLE | files | {"loglevel": "warning", "logfile": LOG} | options
     return [server_program(), *(word for name, value in options.items() for word in (f"--{name}", value))]
 
 
