@@ -1,6 +1,7 @@
 """From what workers have published to the candidates that routing sees."""
 
 import asyncio
+from collections.abc import Sequence
 
 from msgspec import DecodeError
 from msgspec.structs import replace
@@ -17,18 +18,36 @@ _FORGOTTEN_AFTER = 3600  # seconds
 
 
 async def hosts(store: Store, secrets: Secrets, now: float) -> list[tuple[HostEvidence, Signature]]:
-    """Each worker's last evidence, current or not."""
-    found = []
-    for source, published in sorted((await registry.evidence(store)).items()):
+    """The last evidence of each host's local and cloud role, current or not."""
+    by_host: dict[tuple[str, str], list[tuple[HostEvidence, Signature, str]]] = {}
+    gone = []
+    for source, published in (await registry.evidence(store)).items():
         try:
             evidence, signature = verify(published, secrets)
-            if evidence.expires + _FORGOTTEN_AFTER > now:
-                found.append((evidence, signature))
-                continue
+            by_host.setdefault((evidence.runtime, evidence.host), []).append((evidence, signature, source))
         except DecodeError:
             logs.warning("evidence_unreadable", worker=source)
+            gone.append(source)
+    found = []
+    for _, workers in sorted(by_host.items()):
+        (latest, signature, source), *others = sorted(workers, key=lambda worker: -worker[0].expires)
+        gone += [source for evidence, _, source in others if evidence.expires <= now]
+        if latest.expires + _FORGOTTEN_AFTER > now:
+            found.append((_beside(latest, [other for other, _, _ in others if other.expires > now]), signature))
+        else:
+            gone.append(source)
+    for source in gone:
         await registry.withdraw_evidence(store, source)
     return found
+
+
+def _beside(latest: HostEvidence, others: Sequence[HostEvidence]) -> HostEvidence:
+    """A host may have several workers, as during an upgrade. It has drained only once all of them have."""
+    models = dict(latest.models)
+    for other in others:
+        for name in models.keys() & other.models.keys():
+            models[name] = replace(models[name], running=models[name].running + other.models[name].running)
+    return replace(latest, models=models, draining=latest.draining and all(other.draining for other in others))
 
 
 async def load(store: Store, settings: Settings, secrets: Secrets, now: float) -> Catalogue:

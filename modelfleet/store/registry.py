@@ -8,7 +8,7 @@ from msgspec import Struct
 from modelfleet.store.connection import Script, Store, pairs
 from modelfleet.store.settings import WRITE
 
-_EVIDENCE = "mf:registry:evidence"  # hash, by runtime and host
+_EVIDENCE = "mf:registry:evidence"  # hash, by worker
 _QUALIFICATIONS = "mf:registry:qualifications:"  # a hash for each host, by model and category
 _CERTIFICATES = "mf:registry:certificates"  # hash, by model
 _WEIGHTS = "mf:registry:weights"  # hash, by model and its name at the runtime: the accepted digests

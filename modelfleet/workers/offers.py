@@ -34,7 +34,6 @@ class Offers:
     def __init__(self, worker: "Worker", runtime: Runtime) -> None:
         self._worker = worker
         self._runtime = runtime
-        self._source = f"{runtime} {worker.host}"
         self._machine = Machine()
         self._readings = Readings()
         self._reading: asyncio.Task[None] | None = None
@@ -53,7 +52,7 @@ class Offers:
         models = {name: replace(found, running=self._running[name]) for name, found in models.items()}
         draining = self._runtime == "local" and worker.host in moment.marks.draining
         evidence = HostEvidence(worker.host, self._runtime, moment.now + LIFETIME, models, moment.readings, draining)
-        await registry.publish_evidence(worker.store, self._source, sign(evidence, worker.secrets))
+        await registry.publish_evidence(worker.store, worker.name, sign(evidence, worker.secrets))
         before, self._offers = self._offers or {}, {name: found.offer for name, found in models.items()}
         for name, offer in self._offers.items():
             if name not in before or before[name].exclusion != offer.exclusion:
@@ -63,7 +62,7 @@ class Offers:
     async def close(self) -> None:
         for hosted in self._hosted.values():
             hosted.close()
-        await registry.withdraw_evidence(self._worker.store, self._source)
+        await registry.withdraw_evidence(self._worker.store, self._worker.name)
 
     def revision(self, name: str) -> str | None:
         offer = (self._offers or {}).get(name)

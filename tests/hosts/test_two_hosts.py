@@ -157,6 +157,26 @@ def test_drain_finishes_what_runs_and_takes_no_more(fleet, client):
     assert "Choose from: a, b" in fleet.cli("drain", "nowhere", check=False).stderr
 
 
+def test_drain_waits_for_every_worker_of_a_host(fleet, client):
+    for stale in (fleet.folder / "release", *fleet.folder.glob("holding-*")):
+        stale.unlink(missing_ok=True)
+    held = client.submit("shared", "hold")
+    busy = until(lambda: next(fleet.folder.glob("holding-*"), None)).name[-1]
+    idle = fleet.start_worker("host", host=busy)
+    until(lambda: fleet.redis().hlen("mf:registry:evidence") == 4)  # a, b, this one and the cloud worker
+    draining = fleet.spawn("drain", busy)
+    wait_for_states(fleet, "shared", **{busy: "draining"})
+    for _ in range(4):
+        hosts = {host["offer"]["host"]: host["running"] for host in fleet.json("models", "shared")["hosts"]}
+        assert (hosts[busy], draining.poll()) == (1, None)
+    (fleet.folder / "release").touch()
+    assert (held.result(60).text, draining.wait(60)) == (busy, 0)
+    idle.terminate()
+    assert idle.wait(60) == 0
+    fleet.cli("drain", busy, "--resume")
+    until(lambda: busy in hosts_of(client))
+
+
 def test_a_restricted_job_runs_only_on_the_host_that_submitted_it(fleet, client, monkeypatch):
     senders = {}
     for host in "ab":
