@@ -141,8 +141,8 @@ def _count(body: Json, name: str, most: int) -> int | None:
 
 
 def _count_words(text: str) -> int:
-    """Never more than there are: a run of spaces counts for nothing."""
-    return max(0, text.count(" ") - 2 * text.count("  ") - text.count("   "))
+    """Never more than there are: a run of spaces counts for nothing, or less."""
+    return max(0, text.count(" ") - 3 * text.count("  "))
 
 
 def _bytes_of(value: object) -> int:

@@ -23,6 +23,7 @@ _AWAITING = "mf:awaiting"
 _ASK = Script("approvals_ask")
 _DECIDE = Script("approvals_decide")
 _PAGE = 200
+_FIRST_READ = 1200  # more than a list over HTTP takes
 _read_challenges = json.Decoder(tuple[Challenge, ...]).decode
 
 
@@ -54,7 +55,7 @@ async def of_job(store: Store, job_id: str) -> list[Approval]:
 
 async def pending(store: Store, *, batch: str | None = None) -> AsyncIterator[Approval]:
     """The challenges that wait for a verdict, the first to expire first."""
-    for page in _pages(await _entries(store, batch)):
+    async for page in _soonest_pages(store, batch):
         found = await asyncio.gather(*(of_job(store, entry.partition(" ")[0]) for entry in page))
         for entry, approvals in zip(page, found, strict=True):
             if not approvals or any(approval.state == "lapsed" for approval in approvals):  # its job has gone
@@ -93,8 +94,18 @@ def _entry(job_id: str, batch: str | None) -> str:
     return f"{job_id} {batch or ''}"
 
 
-async def _entries(store: Store, batch: str | None) -> list[str]:
-    entries = [entry.decode() for entry in await store.call("ZRANGE", _AWAITING, 0, -1)]
+async def _soonest_pages(store: Store, batch: str | None) -> AsyncIterator[list[str]]:
+    """Most readers stop early. The rest is read in one go, since verdicts would shift any later offset."""
+    first = await _entries(store, batch, last=_FIRST_READ - 1)
+    for page in _pages(first):
+        yield page
+    seen = set(first)
+    for page in _pages([entry for entry in await _entries(store, batch) if entry not in seen]):
+        yield page
+
+
+async def _entries(store: Store, batch: str | None, *, last: int = -1) -> list[str]:
+    entries = [entry.decode() for entry in await store.call("ZRANGE", _AWAITING, 0, last)]
     return entries if batch is None else [entry for entry in entries if batch and entry.partition(" ")[2] == batch]
 
 

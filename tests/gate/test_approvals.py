@@ -306,7 +306,8 @@ def test_a_challenge_ends_with_its_job(rig):
     assert erased.id.encode() not in b"".join(rig.fleet.redis().zrange("mf:awaiting", 0, -1))
 
 
-def test_a_whole_batch_is_decided_at_once(rig):
+def test_a_whole_batch_is_decided_at_once(rig, monkeypatch):
+    monkeypatch.setattr("modelfleet.store.approvals._FIRST_READ", 7)
     body = {"model": "asking", "messages": [{"role": "user", "content": "hi"}]}
     line = {"method": "POST", "url": "/v1/chat/completions", "body": body}
     lines = "\n".join(json.dumps(line | {"custom_id": str(number)}) for number in range(30))
