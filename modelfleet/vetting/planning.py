@@ -7,6 +7,7 @@ from math import sqrt
 from modelfleet.vetting import bounds
 from modelfleet.vetting.estimates import GUARD, PRICES, Estimate, picks, worthwhile
 from modelfleet.vetting.evidence import OWN_PROMPTS, Evidence
+from modelfleet.vetting.samples import models_in
 
 _LEAST_PORTION = 0.25
 _UPGRADES = 12
@@ -17,6 +18,11 @@ class Outlook:
     """One class's options."""
 
     def __init__(self, evidence: Evidence, options: list[Estimate], worth: float, tolerance: float) -> None:
+        # A second model takes time and slots even where it is free, so one that is nearly always right serves alone.
+        sure = {
+            way for way, tally in evidence.tallies.items() if GUARD * (tally.diverged + 1) <= tolerance * tally.compared
+        }
+        options = [option for option in options if "+" not in option.way or sure.isdisjoint(models_in(option.way))]
         self.evidence = evidence
         self.options = {option.way: option for option in options}
         self.worth = worth

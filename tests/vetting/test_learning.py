@@ -78,6 +78,14 @@ async def test_two_that_must_agree_serve_where_neither_could_alone():
     assert traffic.differed == 0 < traffic.served["left"]
 
 
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_free_model_that_is_nearly_always_right_needs_no_second_opinion(seed):
+    free = {"left": Spend(0, 0.1), "right": Spend(0, 0.4)}
+    traffic = Traffic({"class": {"left": 0.005, "right": 0.005}}, spends=free, seed=seed, tolerance=0.05)
+    await traffic.send(1000)
+    assert traffic.ways["class"] in free
+
+
 async def test_a_confidence_threshold_serves_where_it_catches_the_errors():
     def unsure_when_wrong(random):
         wrong = random.random() < 0.35
