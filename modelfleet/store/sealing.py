@@ -21,11 +21,11 @@ class Key:
         self.secret = secret or os.urandom(32)
         self._cipher = AESGCM(self.secret)
 
-    def seal(self, plain: bytes, place: str) -> bytes:
+    def seal(self, plain: bytes, place: str, prefix: bytes = b"") -> bytes:
         nonce = os.urandom(_NONCE)
-        return nonce + self._cipher.encrypt(nonce, plain, place.encode())
+        return prefix + nonce + self._cipher.encrypt(nonce, plain, place.encode())
 
-    def open(self, sealed: bytes, place: str) -> bytes:
+    def open(self, sealed: bytes | memoryview, place: str) -> bytes:
         try:
             return self._cipher.decrypt(sealed[:_NONCE], memoryview(sealed)[_NONCE:], place.encode())
         except (InvalidTag, ValueError):
@@ -46,16 +46,16 @@ class Keyring:
     def reload(self) -> None:
         self._keys = {hashlib.sha256(secret).digest()[:_KEY_ID]: Key(secret) for secret in self._read()}
 
-    def seal(self, plain: bytes, place: str) -> bytes:
+    def seal(self, plain: bytes, place: str, prefix: bytes = b"") -> bytes:
         key_id, key = next(iter(self._keys.items()))
-        return key_id + key.seal(plain, place)
+        return key.seal(plain, place, prefix + key_id)
 
-    def open(self, sealed: bytes, place: str) -> bytes:
-        key_id = sealed[:_KEY_ID]
+    def open(self, sealed: bytes | memoryview, place: str) -> bytes:
+        key_id = bytes(sealed[:_KEY_ID])
         if key_id not in self._keys:
             self.reload()
         if key_id not in self._keys:
             raise FleetError(
                 "permission_denied", f"This was sealed with a {self._name} key that this process does not hold."
             )
-        return self._keys[key_id].open(sealed[_KEY_ID:], place)
+        return self._keys[key_id].open(memoryview(sealed)[_KEY_ID:], place)

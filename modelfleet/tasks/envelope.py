@@ -35,10 +35,10 @@ _DEVICE, _FLEET, _CLOUD = b"d", b"f", b"c"
 def seal(secrets: Secrets, attempt: str, envelope: Envelope, *, device: bool) -> bytes:
     mark = _CLOUD if envelope.pass_ else _DEVICE if device else _FLEET
     keyring = secrets.outgoing if envelope.pass_ else secrets.keyring(device=device)
-    return mark + keyring.seal(msgpack.encode(envelope), attempt)
+    return keyring.seal(msgpack.encode(envelope), attempt, mark)
 
 
 def unseal(secrets: Secrets, attempt: str, sealed: bytes) -> Envelope:
     mark = sealed[:1]
     keyring = secrets.outgoing if mark == _CLOUD else secrets.keyring(device=mark == _DEVICE)
-    return _read(keyring.open(sealed[1:], attempt))
+    return _read(keyring.open(memoryview(sealed)[1:], attempt))

@@ -50,14 +50,13 @@ class Node:
         """Run a message's task to its end, with Celery's events, signals and bookkeeping."""
         sent = json.decode(raw)
         body, properties = sent["body"], sent["properties"]
+        # Decoded here, since Celery would do it twice, and slowly.
         message = Message(
-            body=base64.b64decode(body).decode() if properties.get("body_encoding") else body,
-            content_type=sent["content-type"],
-            content_encoding=sent["content-encoding"],
+            body=json.decode(base64.b64decode(body) if properties.get("body_encoding") else body),
+            content_encoding="binary",
             headers=sent["headers"],
             properties=properties,
             delivery_info=properties["delivery_info"],
-            accept={"application/json"},
         )
         self._controller.consumer.strategies[sent["headers"]["task"]](message, None, _nothing, _nothing, ())
 
