@@ -76,8 +76,14 @@ class Health(Struct, frozen=True, omit_defaults=True):
     triggers: dict[Trigger, int] = {}  # recent outcomes, counted
     seconds: float | None = None  # mean run time of a success
     output_tokens: int | None = None  # mean
-    queue_wait: float | None = None  # seconds
+    queue_wait: float | None = None  # seconds, of an attempt that is published
     exclusion: str | None = None  # `breaker_open`, `rate_limited` or `provider_refused`, while it lasts
+    ahead: dict[str, int] = {}  # by flow: the jobs in its lane that a new one would wait behind
+
+
+def flow_of(priority: str, key: str, route: str) -> str:
+    """Jobs of one flow wait in order, and flows take turns."""
+    return f"{priority}|{key}|{route}"
 
 
 class Candidate(Struct, frozen=True):

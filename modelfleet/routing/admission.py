@@ -41,6 +41,7 @@ class Verdict(Struct, frozen=True, eq=False):
     context: int | None = None
     energy: float | None = None  # these two: on the worst of its hosts
     pressure: float | None = None
+    backlog: float = 0.0  # seconds before a plan that starts with it would be bound
 
     @property
     def plannable(self) -> bool:

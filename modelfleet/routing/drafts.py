@@ -75,7 +75,10 @@ class Draft:
         waits = {id: latency_of(verdict.health) for id, verdict in self._verdicts.items() if id in nodes}
         if None in waits.values():
             return None
-        return round(longest_path(nodes, lambda node: waits.get(node.id) or 0.0, join=max), 9)
+        # Only a first attempt waits behind the backlog: a job that has its plan goes before those that have none.
+        starts = self.nodes[self.root].branches or (self.root,)
+        backlog = max([self._verdicts[id].backlog for id in starts])
+        return round(backlog + longest_path(nodes, lambda node: waits.get(node.id) or 0.0, join=max), 9)
 
     def _energy(self, nodes: dict[str, Node]) -> float | None:
         used = {id: verdict.energy for id, verdict in self._verdicts.items() if id in nodes and not verdict.model.cloud}

@@ -9,7 +9,7 @@ from modelfleet.config.options import JobOptions
 from modelfleet.config.requirements import DEFAULT_POLICY
 from modelfleet.config.routes import RouteSettings
 from modelfleet.config.settings import Settings
-from modelfleet.domain.evidence import Catalogue
+from modelfleet.domain.evidence import Candidate, Catalogue, flow_of
 from modelfleet.domain.jobs import Failure, Job
 from modelfleet.domain.money import Money
 from modelfleet.domain.plans import Node, Way
@@ -41,6 +41,7 @@ class Planner:
         self._latencies = sorted({latency for c in candidates if (latency := latency_of(c.health))})
         contexts = {context_of(settings.models[c.model], offer) for c in candidates for offer in c.offers}
         self._contexts = sorted({0, *filter(None, contexts | {model.context for model in settings.models.values()})})
+        self._backlogs = _backlogs(settings, candidates)
 
     def decide(
         self,
@@ -52,8 +53,9 @@ class Planner:
         now: float,
         *,
         headroom: Money | None = None,
+        in_turn: str | None = None,
     ) -> Decision:
-        """`headroom` is the most that the job's budgets could ever hold for it."""
+        """`headroom` is the most that its budgets could ever hold. `in_turn` is the model that it has waited for."""
         route = self.settings.routes.get(job.route) if job.route else _NO_ROUTE
         reviewer = options.validation.review if options.validation else None
         if route is None or any(name and name not in self.settings.models for name in (job.pin, reviewer)):
@@ -75,8 +77,14 @@ class Planner:
         checks = (options.validation and (reviewer, options.validation.review_for), bool(options.documents))
         if options.documents:
             traits = with_documents(traits, options.document_bytes)
-        sort = Sort(job.route, job.kind, job.purpose, job.pin, way, ask, allowed, checks, too_slow)
-        return _select(self._proposals_for(sort, route, options, now), boundary, traits, needs, headroom)
+        backlogs: tuple[tuple[str, float], ...] = ()
+        if self._backlogs and not job.host and self._hurries(route, needs):
+            waits = self._backlogs.get(flow_of(job.priority, job.key, job.route), ())
+            backlogs = tuple(wait for wait in waits if wait[0] != in_turn)
+        sort = Sort(job.route, job.kind, job.purpose, job.pin, way, ask, allowed, checks, too_slow, backlogs)
+        decision = _select(self._proposals_for(sort, route, options, now), boundary, traits, needs, headroom)
+        crowded = (Exclusion(name, "over_max_latency") in decision.exclusions for name, _ in backlogs)
+        return replace(decision, may_wait=True) if not decision.plan and any(crowded) else decision
 
     def available(self, node: Node, now: float, *, on_trial: bool = False) -> bool:
         """Whether some worker could run a node now. `on_trial` is for the node of a qualification job."""
@@ -104,6 +112,11 @@ class Planner:
             "evidence": fingerprint(sorted({(name, offer.revision) for name, offer in offers if offer.revision})),
         }
 
+    def _hurries(self, route: RouteSettings, needs: Needs) -> bool:
+        """Only then is it worth drafting plans for each flow's own wait."""
+        first = self.settings.policy(route.policy or DEFAULT_POLICY).order[0]
+        return needs.max_latency is not None or first in ("latency", "usual_latency")
+
     def _needs_of(self, name: str, route: RouteSettings) -> Needs:
         if name not in self._needs:
             needs = Needs().tightened(route)
@@ -124,6 +137,17 @@ class Planner:
 
 # For a job that is pinned to a model outside any route.
 _NO_ROUTE = RouteSettings.model_construct(boundary="cloud")
+
+
+def _backlogs(settings: Settings, candidates: list[Candidate]) -> dict[str, list[tuple[str, float]]]:
+    """By flow: each model at which a new job would wait, and the seconds."""
+    found: dict[str, list[tuple[str, float]]] = {}
+    for candidate in candidates:
+        model, health = settings.models[candidate.model], candidate.health
+        for flow, jobs in health.ahead.items():
+            slots = model.concurrency if model.cloud else sum(offer.slots for offer in candidate.offers)
+            found.setdefault(flow, []).append((candidate.model, jobs * (health.seconds or 0) / max(slots, 1)))
+    return found
 
 
 def _select(proposals: Proposals, boundary: Boundary, traits: Traits, needs: Needs, headroom: Money | None) -> Decision:

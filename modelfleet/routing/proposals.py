@@ -37,6 +37,7 @@ class Sort(Struct, frozen=True):
     release_boundary: Boundary  # how far the caller and its key let even a released part go
     checks: tuple[object, ...]  # what the job's own validators and documents change
     too_slow: float | None  # the least latency that would miss the deadline
+    backlogs: tuple[tuple[str, float], ...]  # by model: seconds until the job's turn there
 
 
 @dataclass
@@ -216,6 +217,8 @@ class Proposals:
     def _admit(self, name: str, ask: Ask) -> Verdict:
         candidate = self._catalogue.candidates.get(name) or Candidate(name)
         verdict = admit(name, self._settings.models[name], candidate, ask, self._now)
+        if backlog := dict(self._sort.backlogs).get(name):
+            verdict = replace(verdict, backlog=backlog)
         vetting = self._sort.purpose != "live" and verdict.model.cloud and verdict.plannable
         if vetting and not self._cloud_is_approved(self._route.primary):
             return self._exclude(verdict, "cloud_not_approved")

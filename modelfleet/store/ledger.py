@@ -30,6 +30,8 @@ class Spend(Struct, frozen=True):
     cost: Money
     estimated: Money  # the part of the cost that was charged at a ceiling, for want of usage
     usage: Usage
+    last_hour: int  # that of its latest call, counted from 1970
+    last_hour_cost: Money
 
 
 class Scope(Struct, frozen=True):
@@ -92,7 +94,8 @@ async def spending(store: Store, since: date = _EPOCH) -> list[Spend]:
             route, model, key, purpose = name.split("|")
             row = json.decode(text)
             amounts = row["calls"], int(row["cost"]), int(row["estimated"]), Usage(*row["usage"])
-            rows.append(Spend(_EPOCH + timedelta(days=day), route, model, key, purpose, *amounts))
+            lately = row["hour"], int(row["cost"]) - int(row["before"])
+            rows.append(Spend(_EPOCH + timedelta(days=day), route, model, key, purpose, *amounts, *lately))
     return rows
 
 
@@ -116,13 +119,16 @@ async def open_budget(store: Store, scope: Scope) -> None:
 
 
 async def _spent_before(store: Store, scopes: Sequence[Scope]) -> Counter[str]:
-    """By id: what counts against budgets that are set in the middle of their period. The ledger does not know hours."""
+    """By id: what counts against budgets that are set in the middle of their period."""
     owned: dict[tuple[str, str], list[Scope]] = {}
-    for scope in (dated := [scope for scope in scopes if scope.budget.per != "hour"]):
+    for scope in scopes:
         owned.setdefault((scope.kind, scope.name), []).append(scope)
     spent: Counter[str] = Counter()
-    for row in await spending(store, min(scope.start for scope in dated).date()) if dated else ():
+    for row in await spending(store, min(scope.start for scope in scopes).date()) if scopes else ():
         for owner in (("fleet", ""), ("route", row.route), ("key", row.key)):
             for scope in owned.get(owner, ()):
-                spent[scope.id] += row.cost if row.day >= scope.start.date() else 0
+                if scope.budget.per == "hour":
+                    spent[scope.id] += row.last_hour_cost if row.last_hour * 3600 == scope.start.timestamp() else 0
+                elif row.day >= scope.start.date():
+                    spent[scope.id] += row.cost
     return spent

@@ -15,6 +15,7 @@ from modelfleet.registry import catalogue
 from modelfleet.registry.live import LiveOutcomes, task_of
 from modelfleet.routing import Decision
 from modelfleet.store import jobs, ledger, moves
+from modelfleet.store.backlog import model_of
 from modelfleet.store.connection import Store, is_outage
 from modelfleet.store.moves import Binding, Limit
 from modelfleet.store.record import JobRecord
@@ -118,7 +119,8 @@ class Router:
 
         def decide(headroom: Money | None) -> Decision:
             way = choice.way if choice else None
-            return planner.decide(record.job, record.traits, turn.options, record.key, way, turn.now, headroom=headroom)
+            given = (record.job, record.traits, turn.options, record.key, way, turn.now)
+            return planner.decide(*given, headroom=headroom, in_turn=model_of(record.standing.came_from or ""))
 
         decision = decide(headroom)
         asks = approvals.needed(record.job, record.content(), decision, settings)

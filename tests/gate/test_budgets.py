@@ -8,7 +8,10 @@ import threading
 import httpx
 import pytest
 
+from modelfleet.config.base import Budget
 from modelfleet.domain.money import Usage, format_money, parse_money
+from modelfleet.store import ledger
+from modelfleet.store.connection import Store
 from modelfleet.testing import Fault, Provider
 from tests.support.commands import report, run
 from tests.support.fleet import Fleet, until
@@ -191,6 +194,16 @@ def test_a_price_that_rises_under_a_job_passes_no_reservation(fleet, provider, f
     hold.set()
     result = job.wait(60)
     assert (result.error and result.error.code, format_money(result.cost)) == ending
+
+
+async def test_an_hourly_budget_that_is_set_later_counts_its_own_hour(fleet):
+    async with await Store.open(fleet.site) as store:
+        assert chat(fleet.http(), "open").is_success
+        row = next(row for row in reversed(await ledger.spending(store)) if (row.route, row.key) == ("open", "admin"))
+        budget = Budget(limit="1", per="hour")
+        scopes = [ledger.scope_of("route", "open", budget, (row.last_hour + later) * 3600) for later in (0, 1)]
+        this, following = await ledger.balances(store, scopes)
+    assert (this.spent >= parse_money("0.01"), following.spent) == (True, 0)
 
 
 def test_a_fleet_budget_that_is_set_later_counts_what_was_already_spent(fleet, provider):

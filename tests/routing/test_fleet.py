@@ -1,6 +1,7 @@
 """Plans at work in a real fleet, whose cloud is a server that logs every byte."""
 
 import json
+import threading
 import uuid
 
 import pytest
@@ -255,6 +256,29 @@ def test_a_free_local_model_loses_on_speed_and_on_energy(fleet, own):
     until(loses_on_speed)
     assert "prefers rented to own on usual latency" in explanation(fleet, ask(fleet, "quick", "Hurry"))["reason"]
     assert "prefers rented to own on usual energy" in explanation(fleet, ask(fleet, "green", "Save"))["reason"]
+
+
+def test_a_backlog_counts_as_latency_for_those_who_would_wait_behind_it(servers):
+    own, cloud = servers
+    config = CONFIG.format(own=own.url, cloud=cloud.url).replace('model = "own"', 'model = "own"\nconcurrency = 1')
+    config += '[routes.limited]\nprimary = "own"\nretries = 0\nmax_latency = 60'
+    with Fleet(config) as fleet:
+        client = fleet.client()
+        own.model("own", first_token=0.1)
+        ask(fleet, "spills", "Time it")
+        until(lambda: client.submit("limited", "Hello").wait(60).state == "succeeded")
+        own.model("own", hold=(hold := threading.Event()))
+        backlog = [client.submit("limited", "Hello") for _ in range(100)]
+
+        def forecast(**options):
+            body = {"model": "limited", "messages": [{"role": "user", "content": "Hi"}], "fleet": options}
+            return fleet.http().post("/v1/explanations", json=body).json()
+
+        until(lambda: forecast()["plan"]["latency"] > 20 * forecast(priority="high")["plan"]["latency"])
+        limit = 10 * forecast(priority="high")["plan"]["latency"]
+        assert "over_max_latency" in json.dumps(forecast(max_latency=limit))
+        hold.set()
+        assert {job.wait(60).state for job in backlog} == {"succeeded"}
 
 
 def test_a_model_that_was_never_timed_meets_no_latency_limit_until_it_is(fleet):

@@ -35,6 +35,16 @@ def test_a_free_local_model_wins_or_loses_by_the_policy(retries, route, policy, 
     assert "idle" not in json.dumps(told)
 
 
+def test_the_fastest_spills_over_from_a_backlog_unless_the_job_has_waited_its_turn():
+    models = {"near": local(roles=["fast"], quality={"fast": 1}), "far": cloud(roles=["fast"])}
+    health = {"near": Health({}, 1, None, 0, ahead={"normal|admin|r": 40}), "far": Health({}, 3, None, 0)}
+    fleet = planner(models, {"role": "fast", "policy": "fastest"}, health=health)
+    spilt = decide(fleet)
+    assert (models_of(spilt)[0], spilt.rival.measures.usual_latency, spilt.rival.measures.latency) == ("far", 11, 13)
+    assert models_of(decide(fleet, in_turn="near"))[0] == models_of(decide(fleet, priority="high"))[0] == "near"
+    assert decide(fleet, fleet={"max_latency": 2}).may_wait
+
+
 def test_an_unknown_measure_ranks_last():
     told = explained(planner(MODELS, {"role": "fast", "policy": "fastest"}, health={"own": HEALTH["own"]}))
     assert "3 s against unknown" in told["reason"]

@@ -38,6 +38,7 @@ def planner(models, route, *, offers=None, health=None, more=""):
 
 
 def decide(planner, text="Hello", *, body=None, fleet=None, key=None, way=None, headroom=None, now=NOW, **job):
+    in_turn = job.pop("in_turn", None)
     content = Content({"model": "r", "messages": [{"role": "user", "content": text}]} | (body or {}), fleet or {})
     options = read_options(content.options)
     label = options.classification or "internal"
@@ -45,7 +46,7 @@ def decide(planner, text="Hello", *, body=None, fleet=None, key=None, way=None, 
     fields |= {"boundary": tightest(planner.settings.routes["r"].boundary, BOUNDARY_OF[label]), "classification": label}
     made = Job(**fields | job)
     key = key and KeySettings(name="k", **key)
-    return planner.decide(made, measure(made.kind, content), options, key, way, now, headroom=headroom)
+    return planner.decide(made, measure(made.kind, content), options, key, way, now, headroom=headroom, in_turn=in_turn)
 
 
 def models_of(decision):

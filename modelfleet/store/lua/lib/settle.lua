@@ -28,6 +28,8 @@ local function charge(job, attempt, cost, estimated, usage)
   local stored = call('HGET', LEDGER .. day, name)
   if not stored then call('SADD', LEDGER_DAYS, day) end
   local row = stored and cjson.decode(stored) or {calls = 0, cost = '0', estimated = '0', usage = {0, 0, 0, 0}}
+  local hour = math.floor(now / 3600000)
+  if row.hour ~= hour then row.hour, row.before = hour, row.cost end -- for an hourly budget that is set later
   row.calls, row.cost = row.calls + 1, plus(row.cost, cost)
   if estimated then row.estimated = plus(row.estimated, cost) end
   for index, tokens in ipairs(usage or {}) do row.usage[index] = row.usage[index] + tokens end
