@@ -19,9 +19,10 @@ from modelfleet.config.settings import Settings
 from modelfleet.config.site import Site
 from modelfleet.domain.errors import FleetError
 from modelfleet.domain.jobs import ADMINISTRATOR, Content, Failure, Json, Kind, Result
-from modelfleet.store import jobs, presence
+from modelfleet.store import jobs, membership, presence
 from modelfleet.store.connection import Store, address_of, patiently
 from modelfleet.store.listener import Listener
+from modelfleet.store.secret_files import SecretFiles
 from modelfleet.store.secrets import Secrets
 from modelfleet.store.settings import PublishedSettings
 from modelfleet.telemetry import tracing
@@ -159,6 +160,8 @@ class AsyncClient:
         try:
             await self.store.greet()
             await self.published.refresh()
+            if self._refreshed is None:
+                await membership.check_producer(self.store, SecretFiles.under(self.site.data))
         except FleetError as error:
             # A submission checks the version again, so the last known settings will do during an outage.
             if self._refreshed is None or error.code != "store_unavailable":

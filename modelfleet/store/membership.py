@@ -40,6 +40,11 @@ async def check(store: Store, files: SecretFiles) -> bool:
     return bool(declared)
 
 
+async def check_producer(store: Store, files: SecretFiles) -> None:
+    """An older content key will do, but no router could open what another fleet's has sealed."""
+    _check_fleet(store, files, await _declared(store))
+
+
 def _check_fleet(store: Store, files: SecretFiles, declared: dict[str, str]) -> None:
     fleets = {version.fleet for name in issuing.SHARED for version in files.versions(name)}
     if declared and fleets - {declared["fleet"]}:

@@ -30,6 +30,7 @@ from modelfleet.tasks.envelope import Envelope, unseal
 from modelfleet.telemetry import logs, tracing
 
 _DEFAULT_TIMEOUTS = Timeouts()
+_WRITE_EVERY = 0.025  # seconds: each write of a stream costs a sync in the store and a read in the front
 
 
 class Placement(Protocol):
@@ -197,7 +198,7 @@ def _settle(told: Envelope, model: ModelSettings, reply: Proposal | AttemptError
 
 
 class _Stream:
-    """Passes frames on to the store: at once, or together with those that arrive while a write is under way."""
+    """Passes frames on to the store: the first at once, and the rest together with others that come soon after."""
 
     def __init__(self, claim: Claim, key: Key) -> None:
         self._claim = claim
@@ -205,6 +206,7 @@ class _Stream:
         self._place = 0
         self._waiting: list[bytes] = []
         self._writer: asyncio.Task[None] | None = None
+        self._ended = asyncio.get_running_loop().create_future()
 
     def add(self, frames: bytes) -> None:
         self._waiting.append(frames)
@@ -212,6 +214,7 @@ class _Stream:
             self._writer = asyncio.create_task(self._write())
 
     async def flushed(self) -> None:
+        self._ended.set_result(None)
         if self._writer:
             await self._writer
 
@@ -220,3 +223,5 @@ class _Stream:
             frames, self._waiting = b"".join(self._waiting), []
             await self._claim.stream(self._place, self._key.seal(frames, f"frames {self._place}"))
             self._place += 1
+            if not self._ended.done():
+                await asyncio.wait([self._ended], timeout=_WRITE_EVERY)

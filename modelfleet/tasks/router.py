@@ -139,6 +139,7 @@ class Router:
                 turn.fields["challenges"], record.challenges = b"", None
             await turn.follow(decision.plan)
             if not (turn.move.attempts or turn.move.ending):
+                self._serving.withdraw(record.job, choice)
                 turn.fields.clear()  # it waits unbound, and is planned afresh when its turn comes
                 return
             limits = [Limit(scope.id, str(scope.budget.limit)) for scope in scopes if decision.plan.dearest]

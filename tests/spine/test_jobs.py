@@ -9,9 +9,11 @@ import threading
 import pytest
 
 import modelfleet
-from modelfleet import FleetError
+from modelfleet import Client, FleetError
+from modelfleet.config.site import Site
 from modelfleet.store import keys
-from modelfleet.store.connection import address_of
+from modelfleet.store.connection import address_of, embedded_socket
+from modelfleet.store.secrets import Secrets
 from modelfleet.workers.app import configure
 from tests.support.fleet import ROOT, until
 
@@ -175,6 +177,13 @@ def test_a_client_survives_a_fork(client):
 def test_an_option_outside_the_fleet_key_is_refused(client, field):
     with pytest.raises(FleetError, match=f"`{field}` has no effect here"):
         client.submit("local", {"messages": [{"role": "user", "content": "hi"}], field: "restricted"})
+
+
+def test_a_producer_with_another_fleets_keys_is_refused(fleet, tmp_path):
+    Secrets.ensure(Site(fleet.site.config, tmp_path, None))
+    stranger = Client(data=tmp_path, redis=f"unix://{embedded_socket(fleet.site)}")
+    with stranger, pytest.raises(FleetError, match="another fleet's keys"):
+        stranger.submit("local", "hi")
 
 
 def test_settings_reload_and_a_broken_file_is_refused(fleet, client):
