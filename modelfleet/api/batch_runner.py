@@ -85,7 +85,7 @@ class _Run:
             if ending := await self._stop() or await self._holding(self._run(batch), stoppable=True):
                 await self._holding(self._abandon(batch, ending), stoppable=False)
         except FleetError as error:
-            if error.code not in ("request_too_large", "not_found"):
+            if error.code not in ("request_too_large", "invalid_request", "not_found"):
                 raise
             await self._end("failed", error=error.message)
         else:
@@ -162,6 +162,8 @@ class _Run:
             self._total += 1
             if self._total > MOST_LINES:
                 raise FleetError("request_too_large", f"The file has more than {MOST_LINES:,} lines. Split it")
+        if not self._total:
+            raise FleetError("invalid_request", "The file has only blank lines")
 
     async def _texts(self) -> AsyncIterator[tuple[int, bytes]]:
         """The input's lines that are not blank, with their numbers."""

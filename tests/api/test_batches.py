@@ -162,6 +162,11 @@ def test_rows_without_ids_are_not_paid_for_again_when_they_move(fleet, provider,
     ]
 
 
+def test_a_file_of_blank_lines_fails_as_a_whole(gpt):
+    batch = ended_batch(gpt, start_batch(gpt, ["\n", " \r\n"]))
+    assert (batch.status, batch.errors.data[0].message) == ("failed", "The file has only blank lines")
+
+
 def test_a_plain_prompt_in_a_batch_of_embeddings_is_not_run_as_a_chat(gpt, provider):
     batch = ended_batch(gpt, start_batch(gpt, ['{"model": "cloud", "prompt": "hi"}'], endpoint="/v1/embeddings"))
     assert "needs a `body`" in gpt.files.content(batch.error_file_id).text
