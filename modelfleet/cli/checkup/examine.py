@@ -30,7 +30,7 @@ async def examine(site: Site) -> list[Finding]:
             findings += await check_redis(client.store)
             reports = await presence.reports(client.store)
             findings += check_clocks(time.time() - client.store.now(), reports)
-            published = await client.settings()
+            published = await client.published.refresh()  # whatever keys this machine has
             findings += check_workers(published, reports) + await check_keys_fit(site, client.store)
             findings += check_placement(published, reports)
             offers = await _offers(client, published)
