@@ -31,12 +31,11 @@ def load(folder, name):
         return json.loads((folder / f"{name}.json").read_text()), [json.loads(line) for line in lines]
 
 
-def fleet_toml(facts, url, tolerance, concurrency=None):
+def fleet_toml(facts, url, tolerance):
     prices, primary = facts["usd_per_million_tokens"], facts["primary"]
-    limit = f"concurrency = {concurrency}\n" if concurrency else ""
     models = "".join(
         f'[models."{model}"]\nadapter = "openai"\nruntime = "cloud"\nurl = "{url}/v1"\nmodel = "{model}"\n'
-        f'{limit}max_output = 65536\nprice = {{ input = "{price["input"]}", output = "{price["output"]}" }}\n'
+        f'max_output = 65536\nprice = {{ input = "{price["input"]}", output = "{price["output"]}" }}\n'
         for model, price in prices.items()
     )
     secondaries = json.dumps([model for model in prices if model != primary])
@@ -46,15 +45,24 @@ def fleet_toml(facts, url, tolerance, concurrency=None):
     )
 
 
+def as_batch(fleet, prompts):
+    """Runs them with `modelfleet run`, and returns their jobs' ids in order."""
+    lines = [{"custom_id": str(n), "body": {"model": "replay", "messages": prompt}} for n, prompt in enumerate(prompts)]
+    (fleet.folder / "in.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    fleet.cli("run", "in.jsonl", "-o", "out.jsonl", timeout=3600)
+    with (fleet.folder / "out.jsonl").open() as file:
+        ids = {int(line["custom_id"]): line["response"]["request_id"] for line in map(json.loads, file)}
+    return [ids[number] for number in range(len(prompts))]
+
+
 async def send(fleet, rows, clients):
-    """With no `clients`, every job is submitted at once."""
+    """With no `clients`, as one batch."""
     async with fleet.async_client() as client:
         prompts = [row["messages"] for row in rows]
         if clients:
             results = [result async for result in client.map("replay", prompts, window=clients)]
         else:
-            jobs = await asyncio.gather(*(client.submit("replay", prompt) for prompt in prompts))
-            results = [await job.wait() for job in jobs]
+            results = [await client.job(job).status() for job in as_batch(fleet, prompts)]
 
         async def settled():
             report = await route_report(client.store, await client.settings(), "replay", most=None)
@@ -76,7 +84,7 @@ def run(facts, rows, options, clients):
 
     with (
         Provider(record=False, reply=reply, first_token=options.latency) as provider,
-        Fleet(fleet_toml(facts, provider.url, options.tolerance, options.concurrency)) as fleet,
+        Fleet(fleet_toml(facts, provider.url, options.tolerance)) as fleet,
     ):
         settings, started = read_settings(fleet.site.config), time.monotonic()
         results, report = asyncio.run(send(fleet, rows, clients))
@@ -116,7 +124,6 @@ def main():
     parser.add_argument("--sorted", action="store_true", help="also send each set sorted by task, as one batch")
     parser.add_argument("--batch", action="store_true", help="also send each set shuffled, as one batch")
     parser.add_argument("--clients", type=int, default=8, help="jobs under way at a time, outside a batch")
-    parser.add_argument("--concurrency", type=int, help="of each model, in place of the default")
     parser.add_argument("--latency", type=float, default=0.0, help="seconds that the replay server takes")
     parser.add_argument("--tolerance", type=float, default=0.10)
     options = parser.parse_args()

@@ -13,13 +13,17 @@ from modelfleet import Client
 from modelfleet.domain.money import format_money
 from modelfleet.testing import Provider
 
-random = Random(0)
+random, faulty = Random(0), "--faulty" in sys.argv
 with Provider() as provider:
-    models.install(provider, faulty_add="--faulty" in sys.argv)
+    models.install(provider, faulty_add=faulty)
     with fleet_of(__file__, local=provider), Client() as fleet:
-        for sent in range(100, 700, 100):
-            results = list(fleet.map("arithmetic", (models.prompt(random) for _ in range(100)), window=2))
+        for sent in range(100, 2100, 100):
+            prompts = [models.prompt(random) for _ in range(100)]
+            results = list(fleet.map("arithmetic", prompts, window=2))
             cost = format_money(sum(result.cost for result in results) // len(results))
-            served = dict(sorted(Counter(result.model for result in results).items()))
-            print(f"Jobs {sent - 99:3} to {sent}: {cost:6} USD each, served by {served}")
+            served = Counter(result.model for result in results)
+            print(f"Jobs {sent - 99:4} to {sent:4}: {cost:6} USD each, served by {dict(sorted(served.items()))}")
+            # Timing decides which jobs are compared, so the proof takes 400 to 1,000 of them.
+            if sent >= 600 and served["primary"] <= sum(faulty and "Add" in prompt for prompt in prompts):
+                break
         print("\n" + modelfleet("plan"))

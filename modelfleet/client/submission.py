@@ -122,6 +122,7 @@ def prepare(
         retention=int(limits.retention * 1000),
         feeds={feed: True for feed, due in (("collect", sampled), ("notify", options.wants_notice)) if due},
         watchers={},
+        paced=sampled and job.priority == "low" and not (job.waiting or job.stream or options.deadline),
         parent=job.parent,
         trace=trace,
     )

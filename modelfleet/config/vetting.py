@@ -18,6 +18,7 @@ class Vetting(Section):
     stake: PositiveInt = 300
     max_loss: Fraction = 0.02
     audit_lag: int = Field(140, ge=70)  # jobs that a router may offload in a class past its last good audit
+    least_pace: PositiveInt = 16  # of a batch's jobs, so many may always be under way
     quarantine: PositiveFloat = 3600  # seconds until a secondary that lost a class gets a new trial
     confidences: tuple[Fraction, ...] | None = Field(
         None, max_length=4

@@ -10,9 +10,15 @@ from modelfleet.store import activity, keys
 from modelfleet.store.connection import Store
 from modelfleet.store.record import FLEET_DESK, Standing, read_standing
 
-Cause: TypeAlias = Literal["slot", "model", "budget", "router"]
-CAUSES: tuple[Cause, ...] = ("slot", "model", "budget", "router")
-_CAUSE_OF_LANE: dict[str, Cause] = {"stalled": "model", "budget": "budget", "intake": "router", "ready": "router"}
+Cause: TypeAlias = Literal["slot", "model", "budget", "vetting", "router"]
+CAUSES: tuple[Cause, ...] = ("slot", "model", "budget", "vetting", "router")
+_CAUSE_OF_LANE: dict[str, Cause] = {
+    "stalled": "model",
+    "budget": "budget",
+    "paced": "vetting",
+    "intake": "router",
+    "ready": "router",
+}
 _SAMPLE = 200
 
 

@@ -37,6 +37,7 @@ class Standing(Struct, omit_defaults=True):
     retention: int
     feeds: dict[str, bool]
     watchers: dict[str, bool]  # the channels of those who wait for it
+    paced: bool = False  # in no hurry, so it goes no faster than vetting learns
     parent: str | None = None
     trace: str | None = None
     state: State = "queued"

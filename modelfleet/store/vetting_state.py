@@ -7,6 +7,7 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from modelfleet.domain.routing_plan import Controls, RoutingPlan
+from modelfleet.store import keys
 from modelfleet.store.connection import Argument, Script, Store, pairs
 from modelfleet.store.vetting_plans import STAMPS, key
 from modelfleet.vetting.evidence import Evidence
@@ -15,6 +16,7 @@ from modelfleet.vetting.state import RouteState
 _LEADER = "mf:vet:leader"
 _VERSIONS_KEPT = 200
 _PAGE = 500
+_PACE_LASTS = 5  # seconds
 _LEAD, _SAVE, _CONTROL = Script("vetting_lead"), Script("vetting_save"), Script("vetting_control")
 _EVIDENCE = json.Decoder(Evidence)
 
@@ -51,6 +53,11 @@ class Changes:
     def plan(self, plan: RoutingPlan, edition: str) -> None:
         self._add("SET", key(self._route, "plan"), json.encode(plan))
         self._add("HSET", STAMPS, self._route, json.encode((os.urandom(6).hex(), edition)))
+
+    def pace(self, jobs: int | None) -> None:
+        """It lapses unless renewed, so that no job waits for a vet worker that has died."""
+        if jobs:
+            self._add("SET", keys.PACE + self._route, jobs, "EX", _PACE_LASTS)
 
     def version(self, version: Version) -> None:
         self._add("LPUSH", key(self._route, "versions"), json.encode(version))

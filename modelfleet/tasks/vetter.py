@@ -65,6 +65,9 @@ class Vetter:
         changed = self._learner.rebind(settings, bindings_of(settings, self._route, catalogue), controls)
         if changed or time.monotonic() > self._resealed + _RESEAL:
             await self._save()
+        elif pace := self._learner.pace():
+            (changes := Changes(self._route)).pace(pace)
+            await self._lease.save(changes)
 
     async def analyse(self) -> None:
         """Count the samples that wait, start the comparisons that they call for, and publish the plan."""
@@ -141,6 +144,7 @@ class Vetter:
         plan = learner.plan(now)
         changes.state(learner.state, {name: learner.classes.get(name) for name in learner.touched}, taken=taken)
         learner.touched.clear()
+        changes.pace(learner.pace())
         if self._add_templates(changes) or plan != self._plan:
             changes.plan(plan, self._edition)
         if plan.version != self._version:

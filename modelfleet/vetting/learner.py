@@ -15,6 +15,7 @@ from modelfleet.vetting.comparison import reachable
 from modelfleet.vetting.discovery import Discovery, Found
 from modelfleet.vetting.estimates import PRICES, Prior, Scale, estimates, priors
 from modelfleet.vetting.evidence import Evidence, Mean
+from modelfleet.vetting.pace import pace_of
 from modelfleet.vetting.planning import Outlook, Planner
 from modelfleet.vetting.prompts import Prompt
 from modelfleet.vetting.samples import Comparison, Order, Sample, Spend, models_in, way_named
@@ -58,6 +59,7 @@ class Learner:
         self._priors: dict[str, Prior] = {}
         self._outlooks: dict[str, Outlook] = {}
         self._stale: set[str] = set()
+        self._shares: dict[str, float] = {}
         self._configure(settings)
 
     def rebind(self, settings: Settings, bindings: dict[str, Binding], controls: Controls) -> bool:
@@ -143,6 +145,12 @@ class Learner:
                 way_named(way), *evidence.vetted_sizes, evidence.watch.audited, name in pins, portion
             )
         return RoutingPlan(state.version, classes, state.bindings)
+
+    def pace(self) -> int | None:
+        """None where a batch would gain nothing by waiting."""
+        if self.route.mode != "active" or not self._usable or self.controls.rollback is not None:
+            return None
+        return pace_of(self.state, self._shares, self.route.vetting)
 
     def _configure(self, settings: Settings) -> None:
         self.settings, self.route = settings, settings.routes[self.name]

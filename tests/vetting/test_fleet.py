@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 
+from modelfleet.store import keys
 from modelfleet.testing import Provider, Reply
 from tests.support.commands import report, run
 from tests.support.fleet import Fleet, until
@@ -27,6 +28,7 @@ ROUTES = {
     "bounded": 'secondaries = ["remote"]\nboundary = "cloud"\ncloud_fallback = "allow"',
     "asking": 'secondaries = ["remote"]\nboundary = "cloud"',
     "logged": 'secondaries = ["small"]',
+    "paced": 'secondaries = ["small"]\nvetting.least_pace = 2',
     "restarted": 'secondaries = ["small"]',
 }
 NUMBERS = count(1000)
@@ -90,6 +92,22 @@ def served(fleet, route, number=5, **options):
 def promote(fleet, route, model="small", **options):
     until(lambda: served(fleet, route, 15, **options) == {model})
     return plan(fleet, route)["classes"][0]
+
+
+def test_a_batch_goes_no_faster_than_vetting_learns_and_holds_up_nothing_else(fleet):
+    def waiting():
+        return sum(model["waiting"]["vetting"] for model in report(fleet.site, "status")["models"])
+
+    fleet.local.default.hold = hold = threading.Event()
+    batch = [fleet.jobs.submit("paced", prompt, priority="low") for prompt in prompts(80)]
+    single = fleet.jobs.submit("paced", "Which number follows 1?")
+    until(lambda: single.status().state == "running" and waiting() == 78)
+    batch.pop(0).cancel()
+    until(lambda: waiting() == 77)
+    fleet.local.default.hold = None
+    hold.set()
+    assert {job.result(60).state for job in batch} == {"succeeded"}
+    assert not fleet.redis().exists(keys.PACED + "paced")
 
 
 def test_three_bursts_give_three_batches_and_one_analysis(fleet):

@@ -188,6 +188,15 @@ async def test_a_lasting_fault_means_quarantine_and_a_new_trial_later():
     assert traffic.ways == {"easy": "small"}
 
 
+async def test_the_pace_grows_with_what_is_known_and_keeps_audits_within_their_lag():
+    offloaded, hopeless = Traffic({"class": {"small": 0}}), Traffic({"class": {"small": 1}})
+    assert offloaded.learner.pace() == hopeless.learner.pace() == 16
+    await offloaded.send(3200)
+    await hopeless.send(3200)
+    assert (offloaded.learner.pace(), hopeless.learner.pace()) == (45, 100)
+    assert Traffic({"class": {"small": 0}}, mode="shadow").learner.pace() is None
+
+
 async def test_a_router_stops_offloading_when_audits_fall_behind():
     traffic = await promoted()
     choices = [choose(traffic, job=f"late {number}") for number in range(200)]

@@ -107,6 +107,7 @@ for index, attempt in ipairs(attempts) do
 end
 if move.approval then
   set_state(job, 'awaiting_approval')
+  yield_pace(job)
   tell_watchers(job)
 elseif lane then
   if not job.bound then set_state(job, 'queued') end

@@ -11,6 +11,7 @@ local function take(lane, id)
   local job = load(id)
   call('ZREM', lane_key(desk, lane), id)
   if not job then return end
+  if string.find(lane, '^paced:') then call('SADD', PACED .. job.route, id) end
   job.lane, job.came_from, job.fence = nil, lane, job.fence + 1
   save(job)
   call('ZADD', TIMERS, now + ARGV[3], id)

@@ -1,6 +1,6 @@
 -- uses: job health
--- A job that waits does so in one lane of its desk: `ready`, `intake`, a model's queue, `stalled:EPOCH` or
--- `budget:SCOPE`. A desk is the queue that wakes its router: `route`, or `route@HOST` for device jobs.
+-- A job that waits does so in one lane of its desk: `ready`, `intake`, a model's queue, `stalled:EPOCH`, `budget:SCOPE`
+-- or `paced:ROUTE`. A desk is the queue that wakes its router: `route`, or `route@HOST` for device jobs.
 local BAND = 1e12 -- turns per priority
 
 local function lane_key(desk, lane)
@@ -35,8 +35,14 @@ local function leave_lane(job)
   end
 end
 
+-- A job that has ended, or is held up for some other reason, makes way for the next of its route.
+local function yield_pace(job)
+  if job.paced then call('SREM', PACED .. job.route, job.id) end
+end
+
 local function park(job, lane)
   leave_lane(job)
+  if string.find(lane, '^%a+:') then yield_pace(job) end
   local turn
   if lane == 'ready' or job.bound then
     turn = job.created - 1e14 -- a job that holds a reservation goes before all that do not
@@ -72,6 +78,7 @@ local function allowance(lane)
   if lane == 'ready' or lane == 'intake' then return math.huge end
   local kind, name = string.match(lane, '^(%a+):(.*)')
   if not kind then return room(lane) or math.huge end
+  if kind == 'paced' then return (tonumber(call('GET', PACE .. name)) or math.huge) - call('SCARD', PACED .. name) end
   if kind == 'stalled' and name ~= call('GET', EPOCH) then return math.huge end
   if kind == 'budget' and (call('HGET', BUDGET .. name, 'held') or '0') == '0' then return math.huge end
   return tonumber(call('HGET', CREDITS, lane) or 0)

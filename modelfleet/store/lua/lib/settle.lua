@@ -66,6 +66,7 @@ local function finish(job, state, code, ...)
     if call('SISMEMBER', LANES .. job.desk, 'budget:' .. scope) == 1 then call('HINCRBY', CREDITS, 'budget:' .. scope, 2) end
   end
   leave_lane(job)
+  yield_pace(job)
   set_state(job, state)
   if code and job.purpose == 'live' then count('errors|' .. job.route .. '|' .. code) end
   count('bytes', -job.size)
