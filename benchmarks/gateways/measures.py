@@ -15,7 +15,7 @@ import aiohttp
 
 from benchmarks.gateways.systems import System
 from modelfleet.testing import Provider
-from tests.support.fleet import Fleet
+from tests.support.fleet import Fleet, until
 
 CHUNKS = 250
 LONG_PROMPT = 150_000  # words, about 200,000 tokens
@@ -143,8 +143,14 @@ def slots_busy(jobs: int, slots: int = 4) -> float:
         config = f'[models.m]\nadapter = "openai"\nruntime = "local"\nurl = "{model.url}/v1"\nmodel = "m"\n'
         with Fleet(f'{config}concurrency = {slots}\n[routes.r]\nprimary = "m"') as fleet:
             fleet.logs = str
-            assert all(result.text for result in fleet.client().map("r", [request("r") for _ in range(jobs)]))
+            # The model shares this process, so nothing else runs here while it is timed.
+            model.default.hold = hold = threading.Event()
+            client = fleet.client()
+            queued = [client.submit("r", request("r")) for _ in range(jobs)]
+            hold.set()
+            until(lambda: len(model.requests) == jobs, timeout=600, every=0.5)
+            assert all(job.result().text for job in queued)
         assert model.peak <= slots
-        calls = model.requests
+        calls = model.requests[slots:]  # the first were held
     span = max(call.ended for call in calls) - min(call.started for call in calls)
     return sum(call.ended - call.started for call in calls) / (span * slots)
