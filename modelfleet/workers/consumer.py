@@ -18,20 +18,24 @@ from modelfleet.telemetry import logs
 
 _BLOCK = 0.5  # seconds that one pop waits, and so the longest that a change of queues or slots takes
 _SILENCE = 5.0
+_HAND_OVER = 0.01  # seconds, at most
 
 Refill: TypeAlias = Callable[[tuple[str, ...], int], Awaitable[list[Delivery]]]
 
 
 class Slot:
-    def __init__(self, delivery: Delivery, release: Callable[[], None]) -> None:
+    def __init__(self, delivery: Delivery, release: Callable[[], asyncio.Future[None] | None]) -> None:
         self.delivery = delivery
-        self._release: Callable[[], None] | None = release
+        self._release: Callable[[], asyncio.Future[None] | None] | None = release
 
-    def free(self) -> None:
-        """A task may call this once it has done with the model. Otherwise it happens when the task ends."""
+    def free(self) -> asyncio.Future[None] | None:
         release, self._release = self._release, None
-        if release:
-            release()
+        return release() if release else None
+
+    async def hand_over(self) -> None:
+        """For a task that has done with its model. Under a backlog the next one starts first, so that none idles."""
+        if refilled := self.free():
+            await asyncio.wait([refilled], timeout=_HAND_OVER)
 
 
 current_slot: contextvars.ContextVar[Slot] = contextvars.ContextVar("current_slot")
@@ -47,6 +51,7 @@ class Consumer:
         self._deliver = deliver
         self._refill = refill
         self._busy = 0
+        self._refilled: asyncio.Future[None] | None = None  # the next refill, while there is a backlog
         self._closing = False
         self._changed = asyncio.Event()
         self._task = asyncio.create_task(self._consume_for_ever())
@@ -70,18 +75,14 @@ class Consumer:
             await asyncio.sleep(0.2)
 
     async def _consume(self, connection: Any) -> None:
-        backlog = False
         while not self._closing:
             if (free := self.slots - self._busy) <= 0:
-                backlog = self.slots > 0
+                if self._refill and not self._refilled:
+                    self._refilled = asyncio.get_running_loop().create_future()
                 self._changed.clear()
                 await self._changed.wait()
-            elif backlog and self._refill:
-                backlog = False
-                with suppress(FleetError):  # the sweep recovers what a lost reply held
-                    for delivery in await self._refill(self.queues, free):
-                        backlog = True
-                        self._start(delivery)
+            elif self._refill and self._refilled:
+                await self._take_backlog(self._refill, self._refilled, free)
             else:
                 pop = pack(("BLMPOP", _BLOCK, len(self.queues), *self.queues, "RIGHT", "COUNT", free))
                 async with asyncio.timeout(_SILENCE):
@@ -89,6 +90,18 @@ class Consumer:
                     popped = await connection.read_response()
                 for message in popped[1] if popped else ():
                     self._start(Delivery(message))
+
+    async def _take_backlog(self, refill: Refill, refilled: asyncio.Future[None], free: int) -> None:
+        self._refilled = following = asyncio.get_running_loop().create_future()
+        deliveries = []
+        with suppress(FleetError):  # the sweep recovers what a lost reply held
+            deliveries = await refill(self.queues, free)
+        for delivery in deliveries:
+            self._start(delivery)
+        refilled.set_result(None)
+        if len(deliveries) < free:
+            self._refilled = None
+            following.set_result(None)
 
     def _start(self, delivery: Delivery) -> None:
         self._busy += 1
@@ -105,6 +118,7 @@ class Consumer:
         finally:
             slot.free()
 
-    def _release(self) -> None:
+    def _release(self) -> asyncio.Future[None] | None:
         self._busy -= 1
         self._changed.set()
+        return self._refilled

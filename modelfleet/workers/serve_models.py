@@ -29,7 +29,7 @@ def _attempts_of(worker: Worker) -> Attempts:
 @task("attempt")
 async def attempt(worker: Worker, attempt_id: str) -> None:
     slot = current_slot.get()
-    await _attempts_of(worker).run(attempt_id, slot.delivery, slot.free)
+    await _attempts_of(worker).run(attempt_id, slot.delivery, slot.hand_over)
 
 
 async def run(worker: Worker) -> None:
