@@ -15,6 +15,14 @@ from tests.support.receiver import Receiver
 
 SIZES = {10: 500, 15_000: 100, measures.LONG_PROMPT: 40}  # words, and how many jobs are timed
 REQUESTS = 5000
+SECONDARY = """secondaries = ["small"]
+[models.small]
+adapter = "openai"
+runtime = "cloud"
+url = "{url}/v1"
+model = "small"
+price = {{ input = "0.15", output = "0.60" }}
+"""
 
 
 def one_by_one(system, send, prompts):
@@ -56,10 +64,10 @@ def ways_in(url):
             yield name, *(one_by_one(system, send, prompts[: 5 if "ask" in name else None]) for prompts in sizes)
 
 
-def watched(url, *, flower=False, tracing=False):
+def watched(url, *, flower=False, tracing=False, vetting=False):
     with Receiver() as collector:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url} if tracing else {}
-        with modelfleet({"instant": url}, env=env) as system:
+        with modelfleet({"instant": url}, env=env, extra=SECONDARY.format(url=url) if vetting else "") as system:
             if flower:
                 start_flower(system)
             meter = measures.chat(system, REQUESTS)
@@ -83,7 +91,7 @@ def start_flower(system):
 def main():
     with provider() as url:
         console.print(table(("Median ms / CPU ms", *(f"{words:,} words" for words in SIZES)), list(ways_in(url))))
-        cases = {"nothing": {}, "Flower": {"flower": True}, "tracing": {"tracing": True}}
+        cases = {"nothing": {}, "Flower": {"flower": True}, "tracing": {"tracing": True}, "vetting": {"vetting": True}}
         rows = [(name, *watched(url, **case)) for name, case in cases.items()]
         console.print(table(("Watched by", "CPU ms per request, 64 clients", "Requests per second"), rows))
 

@@ -100,9 +100,9 @@ def provider(*options: str) -> Iterator[str]:
 
 
 @contextmanager
-def modelfleet(providers: dict[str, str], *, env: dict[str, str] | None = None) -> Iterator[System]:
+def modelfleet(providers: dict[str, str], *, extra: str = "", env: dict[str, str] | None = None) -> Iterator[System]:
     config = "".join(_MODEL.format(name=name, url=url) for name, url in providers.items())
-    with Fleet(config, env=env) as fleet:
+    with Fleet(config + extra, env=env) as fleet:
         # A backend's own key, rather than the administrator's.
         headers = {"authorization": f"Bearer {fleet.json('keys', 'create', 'benchmark')['key']}"}
         try:
