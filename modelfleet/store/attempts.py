@@ -58,8 +58,9 @@ class Claim:
 
 class Delivery(NamedTuple):
     message: bytes
+    attempt: str = ""  # these three: if it came claimed
     claimant: str = ""
-    envelope: bytes | None = None  # if its attempt came claimed
+    envelope: bytes | None = None
 
 
 def new_claimant() -> str:
@@ -67,9 +68,11 @@ def new_claimant() -> str:
 
 
 async def claim_next(store: Store, queues: Sequence[str], most: int, lease: float) -> list[Delivery]:
-    """Pop and claim in one step, which shares a round trip and a sync with the report that freed the slot."""
+    """Pop and claim in one step. Messages of attempts that are over are dropped."""
     popped = await store.run(_CLAIM_NEXT, int(lease * 1000), *[new_claimant() for _ in range(most)], keys=queues)
-    return [Delivery(message, claimant.decode(), envelope) for message, claimant, envelope in popped]
+    return [
+        Delivery(message, attempt.decode(), claimant.decode(), sealed) for message, attempt, claimant, sealed in popped
+    ]
 
 
 async def renew(store: Store, attempts: Iterable[str], lease: float) -> list[str]:

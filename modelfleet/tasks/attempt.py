@@ -67,7 +67,10 @@ class Attempts:
     async def claim_next(self, queues: tuple[str, ...], most: int) -> list[Delivery]:
         return await attempts.claim_next(self._store, queues, most, self._published.current.limits.lease)
 
-    async def run(self, attempt: str, delivery: Delivery, hand_over: Callable[[], Awaitable[None]]) -> None:
+    async def give_back(self, delivery: Delivery) -> None:
+        await Claim(self._store, delivery.attempt, delivery.claimant, self._published.current.limits.lease).withdraw()
+
+    async def run(self, attempt: str, delivery: Delivery, free_slot: Callable[[], None]) -> None:
         claimant = delivery.claimant or attempts.new_claimant()
         claim = Claim(self._store, attempt, claimant, self._published.current.limits.lease)
         if (sealed := delivery.envelope or await (claim.peek() if self._cloud else claim.take())) is None:
@@ -79,7 +82,7 @@ class Attempts:
             return await claim.withdraw()
         model, key = self._published.current.models[told.model], Key(told.secret)
         try:
-            outcome, artifact, estimated = await self._call(claim, told, model, key, hand_over)
+            outcome, artifact, estimated = await self._call(claim, told, model, key)
         except Declined:
             return await claim.withdraw()
         except Refusal as refusal:
@@ -92,6 +95,7 @@ class Attempts:
         finally:
             if self._leased.get(attempt) is asyncio.current_task():  # else this was a repeated message
                 del self._leased[attempt]
+        free_slot()
         if told.task:
             self._live.add_attempt(told.task, told.model, outcome, checked=told.checked)
         return await claim.report(outcome, key.seal(json.encode(artifact), "artifact"), estimated=estimated)
@@ -104,7 +108,7 @@ class Attempts:
                     task.cancel()
 
     async def _call(
-        self, claim: Claim, told: Envelope, model: ModelSettings, key: Key, hand_over: Callable[[], Awaitable[None]]
+        self, claim: Claim, told: Envelope, model: ModelSettings, key: Key
     ) -> tuple[Outcome, Artifact, bool]:
         route = self._published.current.routes.get(told.route)
         timeouts = route.timeouts if route else _DEFAULT_TIMEOUTS
@@ -140,12 +144,10 @@ class Attempts:
                 )
             except AttemptError as error:
                 reply = error
-            seconds = time.monotonic() - started
-            await hand_over()
             outcome, artifact, estimated = _settle(told, model, reply)
             outcome = replace(
                 outcome,
-                seconds=seconds,
+                seconds=time.monotonic() - started,
                 host=self._secrets.host,
                 revision=self._placement.revision(told.model),
                 energy=run.energy,

@@ -1,13 +1,15 @@
-"""Takes messages off queues, never more than there are free slots, and hands them to Celery.
+"""Takes messages off queues as slots become free, and hands them to Celery.
 
 Celery's own consumer has one limit for all of a worker's queues, and takes one message per round trip.
 """
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable
+import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 from greenlet import greenlet
 
@@ -18,41 +20,50 @@ from modelfleet.telemetry import logs
 
 _BLOCK = 0.5  # seconds that one pop waits, and so the longest that a change of queues or slots takes
 _SILENCE = 5.0
-_HAND_OVER = 0.01  # seconds, at most
+_BRIEF = 0.25  # seconds: beside a longer call, the time to fetch the next one does not matter
 
-Refill: TypeAlias = Callable[[tuple[str, ...], int], Awaitable[list[Delivery]]]
+
+class Backlog(Protocol):
+    async def claim_next(self, queues: tuple[str, ...], most: int) -> list[Delivery]:
+        """Only what is waiting now, and so what no idle worker has wanted."""
+
+    async def give_back(self, delivery: Delivery) -> None: ...
 
 
 class Slot:
-    def __init__(self, delivery: Delivery, release: Callable[[], asyncio.Future[None] | None]) -> None:
+    def __init__(self, delivery: Delivery, release: Callable[[float], None]) -> None:
         self.delivery = delivery
-        self._release: Callable[[], asyncio.Future[None] | None] | None = release
+        self._release: Callable[[float], None] | None = release
+        self._taken = time.monotonic()
 
-    def free(self) -> asyncio.Future[None] | None:
+    def free(self) -> None:
+        """A task may call this once it has done with the model. Otherwise it happens when the task ends."""
         release, self._release = self._release, None
-        return release() if release else None
-
-    async def hand_over(self) -> None:
-        """For a task that has done with its model. Under a backlog the next one starts first, so that none idles."""
-        if refilled := self.free():
-            await asyncio.wait([refilled], timeout=_HAND_OVER)
+        if release:
+            release(time.monotonic() - self._taken)
 
 
 current_slot: contextvars.ContextVar[Slot] = contextvars.ContextVar("current_slot")
 
 
 class Consumer:
-    """Its queues share its slots. Earlier queues go first. Under a backlog it gets its messages from `refill`."""
+    """Its queues share its slots. Earlier queues go first.
 
-    def __init__(self, store: Store, deliver: Callable[[bytes], None], refill: Refill | None) -> None:
+    With a `backlog` of brief tasks, each slot's next one is claimed ahead, and given back unless it can start soon.
+    """
+
+    def __init__(self, store: Store, deliver: Callable[[bytes], None], backlog: Backlog | None) -> None:
         self.queues: tuple[str, ...] = ()
         self.slots = 0
         self._store = store
         self._deliver = deliver
-        self._refill = refill
+        self._backlog = backlog
         self._busy = 0
-        self._refilled: asyncio.Future[None] | None = None  # the next refill, while there is a backlog
+        self._ahead: deque[Delivery] = deque()
+        self._brisk = False  # a brief task has ended, with every slot busy, since the last look at the backlog
+        self._released = 0.0
         self._closing = False
+        self._context = contextvars.copy_context()
         self._changed = asyncio.Event()
         self._task = asyncio.create_task(self._consume_for_ever())
 
@@ -65,6 +76,7 @@ class Consumer:
         self._closing = True
         self._changed.set()
         await self._task
+        await self._give_back()
 
     async def _consume_for_ever(self) -> None:
         while not self._closing:
@@ -76,32 +88,40 @@ class Consumer:
 
     async def _consume(self, connection: Any) -> None:
         while not self._closing:
-            if (free := self.slots - self._busy) <= 0:
-                if self._refill and not self._refilled:
-                    self._refilled = asyncio.get_running_loop().create_future()
-                self._changed.clear()
-                await self._changed.wait()
-            elif self._refill and self._refilled:
-                await self._take_backlog(self._refill, self._refilled, free)
-            else:
+            self._start_ahead()
+            if (free := self.slots - self._busy) > 0:
                 pop = pack(("BLMPOP", _BLOCK, len(self.queues), *self.queues, "RIGHT", "COUNT", free))
                 async with asyncio.timeout(_SILENCE):
                     await connection.send_packed_command(pop, check_health=False)
                     popped = await connection.read_response()
                 for message in popped[1] if popped else ():
                     self._start(Delivery(message))
+            elif self._backlog and self._due_ahead and (room := self.slots - len(self._ahead)) > 0:
+                self._brisk = False
+                with suppress(FleetError):  # the sweep recovers what a lost reply held
+                    self._ahead += await self._backlog.claim_next(self.queues, room)
+            else:
+                await self._wait()
 
-    async def _take_backlog(self, refill: Refill, refilled: asyncio.Future[None], free: int) -> None:
-        self._refilled = following = asyncio.get_running_loop().create_future()
-        deliveries = []
-        with suppress(FleetError):  # the sweep recovers what a lost reply held
-            deliveries = await refill(self.queues, free)
-        for delivery in deliveries:
-            self._start(delivery)
-        refilled.set_result(None)
-        if len(deliveries) < free:
-            self._refilled = None
-            following.set_result(None)
+    @property
+    def _due_ahead(self) -> bool:
+        return self._brisk and time.monotonic() < self._released + _BRIEF
+
+    async def _wait(self) -> None:
+        self._changed.clear()
+        try:
+            async with asyncio.timeout(self._released + _BRIEF - time.monotonic() if self._ahead else None):
+                await self._changed.wait()
+        except TimeoutError:
+            await self._give_back()
+
+    async def _give_back(self) -> None:
+        while self._backlog and self._ahead:
+            await self._backlog.give_back(self._ahead.popleft())
+
+    def _start_ahead(self) -> None:
+        while self._ahead and self._busy < self.slots and not self._closing:
+            self._start(self._ahead.popleft())
 
     def _start(self, delivery: Delivery) -> None:
         self._busy += 1
@@ -118,7 +138,9 @@ class Consumer:
         finally:
             slot.free()
 
-    def _release(self) -> asyncio.Future[None] | None:
+    def _release(self, seconds: float) -> None:
+        self._brisk, self._released = seconds < _BRIEF and self._busy >= self.slots, time.monotonic()
         self._busy -= 1
         self._changed.set()
-        return self._refilled
+        if self._ahead:  # without waiting for a claim that is under way
+            asyncio.get_running_loop().call_soon(self._start_ahead, context=self._context)

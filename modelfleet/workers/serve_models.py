@@ -29,7 +29,7 @@ def _attempts_of(worker: Worker) -> Attempts:
 @task("attempt")
 async def attempt(worker: Worker, attempt_id: str) -> None:
     slot = current_slot.get()
-    await _attempts_of(worker).run(attempt_id, slot.delivery, slot.hand_over)
+    await _attempts_of(worker).run(attempt_id, slot.delivery, slot.free)
 
 
 async def run(worker: Worker) -> None:
@@ -48,7 +48,7 @@ async def run(worker: Worker) -> None:
                     wanted[own] = offer.slots, None if cloud or outage(offer, on_trial=False) else shared
             for queue in consumed | wanted.keys():
                 slots, then = wanted.get(queue, (0, None))
-                worker.consume(queue, slots, then=then, refill=None if cloud else _attempts_of(worker).claim_next)
+                worker.consume(queue, slots, then=then, backlog=None if cloud else _attempts_of(worker))
             consumed.update(wanted)
             if not worker.checked:
                 await worker.arrive()

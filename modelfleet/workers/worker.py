@@ -20,7 +20,7 @@ from modelfleet.store.connection import patiently
 from modelfleet.store.secrets import Holder, Secrets
 from modelfleet.telemetry import logs
 from modelfleet.workers.app import current_worker, task
-from modelfleet.workers.consumer import Consumer, Refill
+from modelfleet.workers.consumer import Backlog, Consumer
 from modelfleet.workers.node import Node
 from modelfleet.workers.processes import beat
 
@@ -53,12 +53,12 @@ class Worker:
     def settings(self) -> Settings:
         return self.published.current
 
-    def consume(self, queue: str, slots: int, *, then: str | None = None, refill: Refill | None = None) -> None:
+    def consume(self, queue: str, slots: int, *, then: str | None = None, backlog: Backlog | None = None) -> None:
         """Run up to `slots` tasks at once from a queue, and from `then` when it is empty. Call again to change it."""
         if queue not in self._consumers:
             if not slots or self.stopping.is_set():
                 return
-            self._consumers[queue] = Consumer(self.store, self._node.deliver, refill)
+            self._consumers[queue] = Consumer(self.store, self._node.deliver, backlog)
         self._consumers[queue].set((queue, then) if then else (queue,), slots)
         self._node.show_slots(sum(consumer.slots for consumer in self._consumers.values()))
 

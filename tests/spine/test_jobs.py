@@ -85,6 +85,25 @@ def test_a_deadline_ends_a_job(client, provider):
     assert client.submit("local", "slow", deadline=0.3).wait(30).error.code == "deadline_exceeded"
 
 
+def test_what_a_host_has_claimed_ahead_goes_back_when_its_calls_turn_long(client, provider, fleet):
+    first, second = threading.Event(), threading.Event()
+
+    def reply(request):
+        if request.prompt == "last brief one":
+            provider.models["local"].hold = second
+        return "ok"
+
+    provider.model("local", reply=reply, hold=first)
+    prompts = [*["brief"] * 20, "last brief one", *["long"] * 8]
+    jobs, redis = [client.submit("local", prompt) for prompt in prompts], fleet.redis()
+    first.set()
+    until(lambda: provider.models["local"].hold is second and provider.active == 2)
+    until(lambda: redis.zcard(keys.LEASES) == 2 and redis.llen("run.local") == 2)
+    second.set()
+    assert [job.result(30).text for job in jobs] == ["ok"] * len(prompts)
+    assert len(provider.calls("local")) == len(prompts)
+
+
 def test_a_host_takes_no_more_than_its_slots_and_the_backlog_is_fair(client, provider, fleet):
     until(lambda: not provider.active)
     provider.clear()
@@ -93,7 +112,7 @@ def test_a_host_takes_no_more_than_its_slots_and_the_backlog_is_fair(client, pro
     jobs += [client.submit("twin", "single"), client.submit("local", "urgent", priority="high")]
     redis = fleet.redis()
     until(lambda: provider.active == 2 and redis.zcard(f"{keys.LANE}route|run.local") == 28)
-    assert redis.llen("run.local") == 2
+    until(lambda: redis.llen("run.local") == 2)
     assert client.submit("other", "free").result(30).text == "FREE"
     release.set()
     for job in jobs:
