@@ -20,6 +20,7 @@ from modelfleet.telemetry import logs
 
 _BLOCK = 0.5  # seconds that one pop waits, and so the longest that a change of queues or slots takes
 _SILENCE = 5.0
+_LOOK_EVERY = 0.01  # seconds, for attempts to claim ahead
 _BRIEF = 0.25  # seconds: beside a longer call, the time to fetch the next one does not matter
 
 
@@ -60,8 +61,7 @@ class Consumer:
         self._backlog = backlog
         self._busy = 0
         self._ahead: deque[Delivery] = deque()
-        self._brisk = False  # a brief task has ended, with every slot busy, since the last look at the backlog
-        self._released = 0.0
+        self._brisk_until = self._next_look = 0.0
         self._closing = False
         self._context = contextvars.copy_context()
         self._changed = asyncio.Event()
@@ -96,24 +96,25 @@ class Consumer:
                     popped = await connection.read_response()
                 for message in popped[1] if popped else ():
                     self._start(Delivery(message))
-            elif self._backlog and self._due_ahead and (room := self.slots - len(self._ahead)) > 0:
-                self._brisk = False
-                with suppress(FleetError):  # the sweep recovers what a lost reply held
-                    self._ahead += await self._backlog.claim_next(self.queues, room)
+            elif self._backlog and time.monotonic() < self._brisk_until:
+                await self._claim_ahead(self._backlog)
+            elif self._ahead:
+                await self._give_back()
             else:
-                await self._wait()
-
-    @property
-    def _due_ahead(self) -> bool:
-        return self._brisk and time.monotonic() < self._released + _BRIEF
-
-    async def _wait(self) -> None:
-        self._changed.clear()
-        try:
-            async with asyncio.timeout(self._released + _BRIEF - time.monotonic() if self._ahead else None):
+                self._changed.clear()
                 await self._changed.wait()
-        except TimeoutError:
-            await self._give_back()
+
+    async def _claim_ahead(self, backlog: Backlog) -> None:
+        """Looks again and again, since a router publishes the next attempt only once the last has been reported."""
+        self._changed.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._next_look - time.monotonic()):
+                await self._changed.wait()
+                return
+        self._next_look = time.monotonic() + _LOOK_EVERY
+        if (room := self.slots - len(self._ahead)) > 0:
+            with suppress(FleetError):  # the sweep recovers what a lost reply held
+                self._ahead += await backlog.claim_next(self.queues, room)
 
     async def _give_back(self) -> None:
         while self._backlog and self._ahead:
@@ -139,7 +140,8 @@ class Consumer:
             slot.free()
 
     def _release(self, seconds: float) -> None:
-        self._brisk, self._released = seconds < _BRIEF and self._busy >= self.slots, time.monotonic()
+        if seconds < _BRIEF and self._busy >= self.slots:
+            self._brisk_until = time.monotonic() + _BRIEF
         self._busy -= 1
         self._changed.set()
         if self._ahead:  # without waiting for a claim that is under way
