@@ -14,7 +14,7 @@ set_state(job, 'queued')
 count('bytes', job.size)
 if job.paced and call('EXISTS', PACE .. job.route) == 1 then
   park(job, 'paced:' .. job.route)
-  call('ZADD', TIMERS, now + LONGEST_HOLD, job.id)
+  call('ZADD', TIMERS, now + math.min(LONGEST_HOLD, math.floor((job.deadline - now) / 2)), job.id)
 else
   park(job, 'intake')
 end
