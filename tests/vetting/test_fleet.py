@@ -170,7 +170,8 @@ def test_pin_ban_and_roll_back(fleet):
     assert after("--rollback", version) == {"small"}
     assert after("--resume", "--ban", "small") == {"big"}
     assert after("--unban", "small") == {"small"}
-    assert f"{found['id']} to twin" in run(fleet.site, "plan", "steered", "--history")
+    history = " ".join(run(fleet.site, "plan", "steered", "--history").split())  # a cell may wrap
+    assert f"{found['id']} to twin" in history
 
 
 def test_a_secondary_that_turns_wrong_loses_its_class(fleet):

@@ -64,8 +64,13 @@ def scraped(fleet):
     return {(sample.name.removeprefix("modelfleet_"), *sample.labels.values()): sample.value for sample in samples}
 
 
+def at_rest(look, stalled):
+    """A router looks at stalled jobs each second, and for that moment they are in no lane."""
+    return until(lambda: seen if stalled(seen := look()) == 5 else None)
+
+
 def test_metrics_count_the_backlog_against_its_model_even_with_no_worker(fleet):
-    metrics = scraped(fleet)
+    metrics = at_rest(lambda: scraped(fleet), lambda seen: seen["queue_depth", "absent", "model"])
     assert (metrics["model_running", "small"], metrics["model_slots", "small"]) == (2, 2)
     assert (metrics["model_up", "small"], metrics["model_up", "absent"]) == (1, 0)
     assert metrics["queue_age_seconds", "absent"] > metrics["queue_age_seconds", "big"] == 0
@@ -90,7 +95,7 @@ def test_the_alerts_and_the_docs_name_the_metrics_that_there_are(fleet):
 
 
 def test_status(fleet):
-    status = fleet.json("status")
+    status = at_rest(lambda: fleet.json("status"), lambda seen: sum(m["waiting"]["model"] for m in seen["models"]))
     waiting = {model["name"]: sum(model["waiting"].values()) for model in status["models"]}
     assert (waiting, status["spent"]) == ({"small": 8, "absent": 5, "big": 0}, "0.75")
     assert status["hosts"][0]["roles"] == {"route": 1, "host": 1, "cloud": 1, "vet": 1}
@@ -154,7 +159,7 @@ def test_flower_shows_every_worker_and_queue_with_its_backlog(fleet):
         until(lambda: roles() == ["cloud", "host", "route", "vet"])
         until(lambda: queues()["run.small"][3] == "1")
         assert queues()["run.small"] == ["10", "2", "8", "1"]
-        assert queues()["run.absent"] == ["5", "0", "5", "0"]
+        assert at_rest(queues, lambda seen: int(seen["run.absent"][0]))["run.absent"] == ["5", "0", "5", "0"]
         assert {"route", "collect", "analyse", "notify", "cloud.big"} <= queues().keys()
     process.terminate()
     assert process.wait(60) == 0
