@@ -28,7 +28,7 @@ def has_risen(past_answers: int, past_errors: int, answers: int, errors: int) ->
     )
 
 
-class Task(Struct, frozen=True, array_like=True):
+class Workload(Struct, frozen=True, array_like=True):
     """What a live job's answers are counted under."""
 
     route: str
@@ -36,10 +36,10 @@ class Task(Struct, frozen=True, array_like=True):
     fair: bool  # a caller's own validators may be impossible to meet, and must not take a model from everyone
 
 
-def task_of(job: Job, options: JobOptions, settings: Settings) -> Task | None:
+def workload_of(job: Job, options: JobOptions, settings: Settings) -> Workload | None:
     if job.purpose != "live" or (route := settings.routes.get(job.route)) is None:
         return None
-    return Task(job.route, options.role or route.role or GENERAL, options.validation is None)
+    return Workload(job.route, options.role or route.role or GENERAL, options.validation is None)
 
 
 class LiveOutcomes:
@@ -51,37 +51,37 @@ class LiveOutcomes:
     def __init__(self, store: Store, published: PublishedSettings) -> None:
         self._store = store
         self._published = published
-        self._counts: Counter[tuple[str, str | None, Task, str]] = Counter()
+        self._counts: Counter[tuple[str, str | None, Workload, str]] = Counter()
         self._answering: set[str] = set()
 
-    def add_attempt(self, task: Task, model: str, outcome: Outcome, *, checked: bool) -> None:
+    def add_attempt(self, workload: Workload, model: str, outcome: Outcome, *, checked: bool) -> None:
         """A worker's part: all but the answers that are yet to be `checked`."""
         if outcome.trigger == "ok":
             self._answering.add(model)
-            self._counts[model, outcome.revision, task, "ok"] += not checked
+            self._counts[model, outcome.revision, workload, "ok"] += not checked
             return
         # Unreadable replies among good ones are the model's own. An unbroken run of them is an outage.
         own = outcome.code == "malformed_reply" and model in self._answering
         self._answering.discard(model)
-        self._counts[model, outcome.revision, task, "invalid" if own else "failed"] += 1
+        self._counts[model, outcome.revision, workload, "invalid" if own else "failed"] += 1
 
-    def add_checks(self, task: Task, plan: Plan, outcomes: dict[str, Outcome]) -> None:
+    def add_checks(self, workload: Workload, plan: Plan, outcomes: dict[str, Outcome]) -> None:
         """A router's part, once a job has ended."""
         for node_id, outcome in outcomes.items():
             node = plan.nodes[node_id]
             if node.model and node.step == "answer" and node.check and outcome.trigger == "ok":
-                self._counts[node.model, outcome.revision, task, _verdict(node, plan, outcomes)] += 1
+                self._counts[node.model, outcome.revision, workload, _verdict(node, plan, outcomes)] += 1
 
     async def flush(self) -> None:
         counts, self._counts = self._counts, Counter()
         answers: Counter[tuple[str, str | None, str]] = Counter()
         errors: Counter[tuple[str, str | None, str]] = Counter()
         writes = []
-        for (model, revision, task, verdict), count in (+counts).items():
-            writes.append(registry.count_outcome(self._store, model, task.role, verdict, count))
-            if task.fair and verdict != "failed":
-                answers[model, revision, task.route] += count
-                errors[model, revision, task.route] += count if verdict == "invalid" else 0
+        for (model, revision, workload, verdict), count in (+counts).items():
+            writes.append(registry.count_outcome(self._store, model, workload.role, verdict, count))
+            if workload.fair and verdict != "failed":
+                answers[model, revision, workload.route] += count
+                errors[model, revision, workload.route] += count if verdict == "invalid" else 0
         await asyncio.gather(*writes, *(self._weigh(*scope, answers[scope], errors[scope]) for scope in answers))
 
     async def _weigh(self, model: str, revision: str | None, route: str, answers: int, errors: int) -> None:

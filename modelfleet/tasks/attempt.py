@@ -96,8 +96,8 @@ class Attempts:
             if self._leased.get(attempt) is asyncio.current_task():  # else this was a repeated message
                 del self._leased[attempt]
         free_slot()
-        if told.task:
-            self._live.add_attempt(told.task, told.model, outcome, checked=told.checked)
+        if told.workload:
+            self._live.add_attempt(told.workload, told.model, outcome, checked=told.checked)
         return await claim.report(outcome, key.seal(json.encode(artifact), "artifact"), estimated=estimated)
 
     async def renew(self) -> None:

@@ -5,7 +5,7 @@ from msgspec import Struct, msgpack
 from modelfleet.adapters import Encoded
 from modelfleet.domain.jobs import Kind, Purpose
 from modelfleet.gate.permits import Pass
-from modelfleet.registry.live import Task
+from modelfleet.registry.live import Workload
 from modelfleet.store.secrets import Secrets
 
 
@@ -23,7 +23,7 @@ class Envelope(Struct, frozen=True, array_like=True):
     live: bool  # its text goes to the caller as it arrives
     answers: bool  # as against reviewing or arbitrating
     checked: bool  # a check follows its answer
-    task: Task | None  # what its answer counts under, if it is a live one
+    workload: Workload | None  # what its answer counts under, if it is a live one
     trace: str | None
     pass_: Pass | None
 

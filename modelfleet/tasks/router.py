@@ -12,7 +12,7 @@ from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import approvals
 from modelfleet.gate.notary import Notary
 from modelfleet.registry import catalogue
-from modelfleet.registry.live import LiveOutcomes, task_of
+from modelfleet.registry.live import LiveOutcomes, workload_of
 from modelfleet.routing import Decision
 from modelfleet.store import jobs, ledger, moves
 from modelfleet.store.backlog import model_of
@@ -81,8 +81,8 @@ class Router:
                     await turn.follow(decision.plan)
                     moved, _ = await moves.advance(self._store, turn.move, turn.fields)
                     if moved == "moved" and turn.move.ending:
-                        if task := task_of(job, options, outlook.settings):
-                            self._live.add_checks(task, decision.plan, record.outcomes)
+                        if workload := workload_of(job, options, outlook.settings):
+                            self._live.add_checks(workload, decision.plan, record.outcomes)
                         turn.describe(span)
                 else:
                     await self._bind(turn)

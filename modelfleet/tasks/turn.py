@@ -19,7 +19,7 @@ from modelfleet.domain.routing_plan import Choice
 from modelfleet.gate import permits
 from modelfleet.gate.notary import Notary
 from modelfleet.gate.refusals import Refusal
-from modelfleet.registry.live import task_of
+from modelfleet.registry.live import workload_of
 from modelfleet.routing import Due, Progress
 from modelfleet.routing.traits import BYTES_PER_TOKEN
 from modelfleet.store.moves import Attempt, Ending, Move
@@ -232,7 +232,7 @@ class Turn:
             live=live,
             answers=node.step == "answer",
             checked=node.check is not None,
-            task=task_of(job, self.options, settings) if node.step == "answer" else None,
+            workload=workload_of(job, self.options, settings) if node.step == "answer" else None,
             trace=job.trace,
             pass_=pass_,
         )

@@ -26,15 +26,12 @@ async def analyse_task(worker: Worker) -> None:
 
 async def run(worker: Worker) -> None:
     async def lead() -> None:
-        try:
-            worker.consume("analyse", int(await _analyst(worker).lead()))
-        finally:
-            if not worker.checked:  # only now, or a first batch would not be paced
-                worker.checked = True
-                await worker.announce()
+        worker.consume("analyse", int(await _analyst(worker).lead()))
 
     worker.every(0.5, lead)
     worker.consume("collect", 1)
+    worker.checked = True
+    await worker.announce()
     await worker.stopping.wait()
     with suppress(FleetError):  # the lease runs out by itself
         await _analyst(worker).resign()
